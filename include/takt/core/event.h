@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <variant>
+#include <vector>
+
+#include "takt/core/ids.h"
+#include "takt/core/sampling.h"
+#include "takt/core/status.h"
+#include "takt/core/time.h"
+
+namespace takt {
+
+enum class FinishReason : uint8_t { kNone, kStop, kLength };
+
+// The sequence is in a step for the first time.
+struct Scheduled {
+  int32_t cached_tokens = 0;
+};
+
+// A token was drawn. Each position is reported once, whatever was preempted.
+struct Generated {
+  TokenId token = 0;
+  FinishReason finish = FinishReason::kNone;  // set on the last one
+  float logprob = 0;
+  std::vector<TokenLogprob> top;
+};
+
+struct Preempted {};
+
+// The sequence will produce nothing more: it was cancelled, timed out, waited too long or failed.
+// A sequence has either one of these or a Generated with a finish reason.
+struct Aborted {
+  Status status;
+};
+
+// The sequence's blocks are free and no step names it. Always its last event.
+struct Released {};
+
+struct Event {
+  RequestId request = 0;
+  TimePoint at;
+  std::variant<Scheduled, Generated, Preempted, Aborted, Released> what;
+};
+
+}  // namespace takt

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "takt/core/ids.h"
+#include "takt/core/sampling.h"
+#include "takt/core/time.h"
+
+namespace takt {
+
+// One sequence to generate, already validated: its token ids are in the vocabulary, the prompt is
+// not empty, and prompt plus max_tokens is within the context.
+struct Request {
+  RequestId id = 0;
+  std::vector<TokenId> prompt;
+  Sampling sampling;
+  std::vector<LogitBias> logit_bias;  // each token at most once
+  // Drawing one of these ends the sequence. They are banned until min_tokens have been drawn.
+  std::vector<TokenId> stop_tokens;
+  int32_t min_tokens = 0;
+  int32_t max_tokens = 1;
+  TimePoint queued_at;
+  TimePoint deadline = kNever;
+};
+
+}  // namespace takt

@@ -1,0 +1,1 @@
+takt_module(core SOURCES check.cpp quote.cpp status.cpp)
