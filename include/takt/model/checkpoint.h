@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "takt/core/status.h"
+#include "takt/model/tensor.h"
+
+namespace takt {
+
+// A model's weights, by their Hugging Face names.
+class Checkpoint {
+ public:
+  virtual ~Checkpoint() = default;
+
+  // A tensor that is absent, or has another shape, is an error. The result may outlive the
+  // checkpoint.
+  virtual Result<Tensor> matrix(const std::string& name, int32_t rows, int32_t columns) = 0;
+  virtual Result<Tensor> vector(const std::string& name, int32_t size) = 0;
+
+  // Fails if a stored tensor was never asked for, since the model it belongs to would be computed
+  // wrongly without it.
+  virtual Status check_all_used() const = 0;
+};
+
+// Opens model.safetensors, or the shards that model.safetensors.index.json lists, and checks every
+// header against its file. A tensor is mapped when asked for and unmapped when dropped.
+Result<std::unique_ptr<Checkpoint>> open_safetensors(const std::filesystem::path& folder);
+
+// Has every tensor, in any shape: random, and the same on every run.
+std::unique_ptr<Checkpoint> dummy_checkpoint();
+
+}  // namespace takt

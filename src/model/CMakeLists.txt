@@ -1,0 +1,1 @@
+takt_module(model SOURCES tensor.cpp PUBLIC takt_core)
