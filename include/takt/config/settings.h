@@ -1,0 +1,90 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "takt/core/time.h"
+
+namespace takt {
+
+// Everything an operator can set, with its default. src/config/table.cpp gives each field its key,
+// its help and its range; a value from load_settings() is within that range.
+struct Settings {
+  enum class LoadFormat : uint8_t { kAuto, kDummy };
+  enum class Device : uint8_t { kAuto, kCpu, kCuda };
+  enum class Gemm : uint8_t { kAuto, kTakt, kCublas };
+  enum class SchedulingPolicy : uint8_t { kFcfs };
+  enum class LogLevel : uint8_t { kDebug, kInfo, kWarning, kError };
+  enum class LogFormat : uint8_t { kText, kJson };
+
+  static constexpr int64_t kMiB = int64_t{1} << 20;
+
+  // Model
+  std::string model = "HuggingFaceTB/SmolLM2-135M-Instruct";
+  std::optional<std::string> served_model_name;  // unset: `model`
+  std::string revision = "main";
+  std::optional<int32_t> max_model_len;  // unset: the model's, shrunk to the KV pool
+  LoadFormat load_format = LoadFormat::kAuto;
+
+  // Device
+  Device device = Device::kAuto;
+  std::optional<int32_t> threads;  // unset: the cores that this process may use
+  Gemm gemm = Gemm::kAuto;
+
+  // Cache
+  std::optional<int32_t> block_size;             // read it through block_size_on()
+  std::optional<int64_t> kv_cache_memory_bytes;  // unset: chosen for the device
+  double gpu_memory_utilization = 0.9;
+  bool enable_prefix_caching = true;
+
+  // Batch
+  int32_t max_num_seqs = 256;
+  std::optional<int32_t> max_num_batched_tokens;  // read it through max_num_batched_tokens_on()
+  bool enable_chunked_prefill = true;
+  SchedulingPolicy scheduling_policy = SchedulingPolicy::kFcfs;
+
+  // Targets; unset: not judged
+  std::optional<Duration> ttft_target;
+  std::optional<Duration> itl_target;
+  std::optional<Duration> tpot_target;
+  std::optional<Duration> e2e_target;
+
+  // Admission
+  int32_t max_num_waiting_reqs = 1024;
+  int64_t max_num_waiting_tokens = 1'000'000;
+  Duration max_queue_time = std::chrono::minutes(5);
+  int32_t max_output_tokens = 4096;
+
+  // Network; a port of 0 asks for a free one
+  std::string host = "127.0.0.1";
+  int32_t grpc_port = 50051;
+  int32_t port = 8000;
+  int64_t max_request_bytes = 16 * kMiB;  // fits an int32_t
+  int64_t max_unread_bytes = 4 * kMiB;
+
+  // Life cycle. Kubernetes kills a pod 30 s after SIGTERM.
+  Duration drain_timeout = std::chrono::seconds(25);
+
+  // Observing
+  LogLevel log_level = LogLevel::kInfo;
+  LogFormat log_format = LogFormat::kText;
+  std::string metrics_prefix = "takt_";
+  std::optional<std::vector<Duration>> histogram_buckets;  // increasing; unset: the default ladder
+
+  // `chosen` is the device in use: kCpu or kCuda.
+  int32_t block_size_on(Device chosen) const {
+    return block_size.value_or(chosen == Device::kCuda ? 64 : 16);
+  }
+  int32_t max_num_batched_tokens_on(Device chosen) const {
+    return max_num_batched_tokens.value_or(
+        std::max(max_num_seqs, chosen == Device::kCuda ? 8192 : 512));
+  }
+
+  bool operator==(const Settings&) const = default;
+};
+
+}  // namespace takt
