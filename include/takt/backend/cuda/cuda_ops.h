@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "takt/core/status.h"
+#include "takt/model/ops.h"
+
+namespace takt {
+
+// kAuto is our own GEMM on Hopper, and cuBLAS on other GPUs.
+enum class GemmChoice : uint8_t { kAuto, kTakt, kCublas };
+
+struct CudaOptions {
+  GemmChoice gemm = GemmChoice::kAuto;
+  // The share of the GPU's memory, in (0, 1], that weights, buffers and the default cache fill.
+  double memory_utilization = 0.9;
+};
+
+// The name of the GPU that make_cuda_ops() would use, or why there is none.
+Result<std::string> find_cuda_device();
+
+Result<std::unique_ptr<Ops>> make_cuda_ops(const OpsConfig& config, const CudaOptions& options);
+
+}  // namespace takt
