@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "takt/core/event.h"
+#include "takt/core/status.h"
+#include "takt/core/time.h"
+#include "takt/scheduler/config.h"
+
+namespace takt {
+
+struct EngineConfig {
+  SchedulerConfig scheduler;
+  // Limits on the queue: the requests submitted and not yet in any step, and their prompts.
+  int32_t max_num_waiting_reqs = 0;
+  int64_t max_num_waiting_tokens = 0;
+};
+
+// Every request that has not ended is either running or waiting.
+struct EngineStats {
+  int32_t running = 0;
+  int32_t waiting = 0;               // the queue, and sequences that are preempted
+  double kv_cache_usage = 0;         // the share of blocks that sequences hold
+  Duration predicted_queue_delay{};  // for a request that arrives now; 0 with an empty queue
+};
+
+// Called on the engine's thread with no lock held, so it may submit and cancel. It must not block.
+class EngineListener {
+ public:
+  virtual ~EngineListener() = default;
+
+  // In order, and never empty. The engine's stats already reflect them.
+  virtual void on_events(std::vector<Event> events) = 0;
+
+  // A step of this many tokens has finished. Its events come next.
+  virtual void on_step(int32_t tokens) = 0;
+
+  // The back end failed, and every request has been aborted and released. Always the last call.
+  virtual void on_fault(const Status& fault) = 0;
+};
+
+}  // namespace takt
