@@ -27,7 +27,8 @@ class Engine {
 
   // Takes all of `requests` or none. Each one taken ends in a Released event. Refuses with
   // kInvalidArgument what could never fit or reuses an id not yet released, with kResourceExhausted
-  // when the queue is full (an empty one takes anything valid), and with kUnavailable after a fault.
+  // when the queue is full (an empty one takes anything valid), and with kUnavailable after a
+  // fault.
   Status submit(std::vector<Request> requests);
 
   // Does nothing for an id that is unknown or has ended.

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <mutex>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "takt/core/event.h"
+#include "takt/core/request.h"
+#include "takt/core/status.h"
+#include "takt/engine/queue_pace.h"
+#include "takt/engine/types.h"
+
+namespace takt {
+
+// All that the engine's thread shares with others: requests and cancels on their way in, and the
+// counts that admit or refuse them. Its lock is never held during a step or a listener's call.
+class Inbox {
+ public:
+  struct Mail {
+    std::vector<Request> requests;
+    std::vector<RequestId> cancels;  // at most one for each request not yet released
+  };
+
+  explicit Inbox(const EngineConfig& config) : config_(config) {}
+
+  // For any thread; Engine describes them.
+  Status submit(std::vector<Request> requests, TimePoint now);
+  void cancel(RequestId id);
+  EngineStats stats(TimePoint now) const;
+
+  // Refuses all later submissions with the first reason given, and ends wait().
+  void close(const Status& reason);
+
+  // Blocks until some request is not yet released (true) or the inbox is closed (false).
+  bool wait();
+
+  Mail take();
+
+  // Brings the counts up to date with a transition of the scheduler.
+  void record(std::span<const Event> events, int32_t running, double kv_cache_usage);
+
+ private:
+  // A request, from submit() to its Released event.
+  struct Entry {
+    int64_t prompt_tokens = 0;
+    bool queued = true;
+    bool cancelled = false;
+  };
+
+  Status check_room(int64_t requests, int64_t tokens) const;
+  Status enter(std::span<const Request> requests);
+  void leave_queue(RequestId id);
+
+  const EngineConfig config_;
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  Status closed_;
+  Mail mail_;
+  std::unordered_map<RequestId, Entry> entries_;
+  int32_t unfinished_ = 0;
+  int32_t queued_ = 0;
+  int64_t queued_tokens_ = 0;
+  int32_t running_ = 0;
+  double kv_cache_usage_ = 0;
+  QueuePace pace_;
+};
+
+}  // namespace takt

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "takt/kv/block_hash.h"
+#include "takt/kv/block_pool.h"
+#include "takt/scheduler/config.h"
+#include "takt/scheduler/sequence.h"
+
+namespace takt {
+
+// Fills and empties sequences' block tables from the pool and its prefix index.
+class BlockTables {
+ public:
+  explicit BlockTables(const SchedulerConfig& config);
+
+  const BlockPool& pool() const { return pool_; }
+  int32_t blocks_for(int32_t tokens) const { return (tokens + block_size_ - 1) / block_size_; }
+
+  // The indexed blocks that a waiting sequence starts with. They never cover its last token,
+  // whose logits are needed.
+  std::vector<BlockId> find_prefix(Sequence& sequence);
+
+  // Gives a waiting sequence `prefix` and new blocks for the rest of its tokens, and starts its
+  // counters after the prefix. Does nothing unless that leaves `headroom` blocks free.
+  bool assign(Sequence& sequence, std::vector<BlockId> prefix, int32_t headroom);
+
+  // Extends the table to hold `tokens`. Returns false if the pool ran out.
+  bool grow(Sequence& sequence, int32_t tokens);
+
+  // Offers the full, committed blocks to the prefix index. Nothing writes to those again, so
+  // sharing them needs no copy.
+  void publish(Sequence& sequence);
+
+  // Takes the sequence's prefixes out of the index, whoever computed them.
+  void forget(const Sequence& sequence);
+
+  // Empties the table and zeroes the counters.
+  void release(Sequence& sequence);
+
+ private:
+  const BlockHash& hash_of(Sequence& sequence, int32_t block);
+
+  int32_t block_size_;
+  bool caching_;
+  BlockPool pool_;
+  BlockHasher hasher_;
+};
+
+}  // namespace takt

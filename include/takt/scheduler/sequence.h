@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "takt/core/ids.h"
+#include "takt/core/request.h"
+#include "takt/core/step.h"
+#include "takt/core/time.h"
+#include "takt/kv/block_hash.h"
+
+namespace takt {
+
+// A request inside the scheduler. Steps close the gap between `planned` and length(), whether
+// the tokens in it are prompt, output to be computed again, or the one token just drawn.
+struct Sequence {
+  enum class State : uint8_t {
+    kWaiting,
+    kRunning,
+    kPreempted,  // waits again once no step in flight names it
+    kEnded,      // is erased once no step in flight names it
+  };
+
+  Sequence(Request from, int64_t arrival_number);
+
+  int32_t known() const { return static_cast<int32_t>(tokens.size()); }
+  // These two count the tokens that steps in flight will draw.
+  int32_t length() const { return known() + samples_in_flight; }
+  int32_t output_length() const { return length() - prompt_length; }
+  bool last_sample_planned() const { return output_length() == request.max_tokens; }
+
+  // Adds a segment of the next `count` tokens to `step`, and a sample if they close the gap.
+  // Returns whether they did.
+  bool plan(int32_t count, int32_t block_count, Step& step);
+
+  Request request;              // its prompt has moved to `tokens`
+  std::vector<TokenId> tokens;  // the prompt, then the output so far
+  int32_t prompt_length;
+  std::vector<LogitBias> early_biases;  // in force until min_tokens: they also ban the stop tokens
+
+  int64_t arrival;            // counts the requests before it
+  int64_t order = 0;          // the policy's
+  TimePoint expiry = kNever;  // the deadline, or the end of max_queue_time if that comes first
+  State state = State::kWaiting;
+  bool scheduled = false;  // has been in a step
+  bool poisoned = false;   // its logits were not finite, so its KV cannot be trusted
+
+  int32_t planned = 0;    // tokens handed to launched steps
+  int32_t committed = 0;  // tokens confirmed to be in the KV cache
+  int32_t steps_in_flight = 0;
+  int32_t samples_in_flight = 0;
+  int32_t newest_sample = 0;  // into the samples of the newest step that has one for it
+
+  std::vector<BlockId> blocks;
+  std::vector<BlockHash> hashes;  // of its leading full blocks, computed when first needed
+  int32_t published = 0;          // leading blocks found in the prefix index, or offered to it
+};
+
+}  // namespace takt

@@ -1,0 +1,97 @@
+#include "takt/engine/pipeline.h"
+
+#include <string>
+#include <utility>
+
+#include "takt/core/check.h"
+
+namespace takt {
+namespace {
+
+Status shutting_down() { return unavailable("the server is shutting down"); }
+
+}  // namespace
+
+Pipeline::Pipeline(const EngineConfig& config, Backend& backend, EngineListener& listener,
+                   std::function<TimePoint()> clock, const Policy& policy)
+    : backend_(backend),
+      listener_(listener),
+      clock_(std::move(clock)),
+      inbox_(config),
+      scheduler_(config.scheduler, policy) {
+  TAKT_CHECK(backend.depth() == 1 || backend.depth() == 2);
+}
+
+Status Pipeline::submit(std::vector<Request> requests) {
+  return inbox_.submit(std::move(requests), clock_());
+}
+
+void Pipeline::close() { inbox_.close(shutting_down()); }
+
+bool Pipeline::advance() {
+  const TimePoint now = take_mail();
+  scheduler_.expire(now);
+  const bool planned =
+      scheduler_.steps_in_flight() < backend_.depth() && scheduler_.plan(now, step_);
+  publish();  // first, because either call to the back end may take as long as a step
+  if (planned) {
+    backend_.launch(step_);
+  } else if (scheduler_.steps_in_flight() > 0) {
+    collect();
+  }
+  return !scheduler_.sequences().empty();
+}
+
+void Pipeline::shut_down() {
+  close();
+  scheduler_.abort_all(shutting_down(), take_mail());
+  publish();
+  while (scheduler_.steps_in_flight() > 0) collect();
+}
+
+// No timer is needed for deadlines: while any request is left a step is in flight or can be
+// planned, so the thread sleeps only when there is nothing to expire.
+void Pipeline::run() {
+  while (inbox_.wait()) advance();
+  shut_down();
+}
+
+// Returns the time, read late enough that no event is dated before the call that caused it.
+TimePoint Pipeline::take_mail() {
+  Inbox::Mail mail = inbox_.take();
+  for (Request& request : mail.requests) scheduler_.add(std::move(request));
+  const TimePoint now = clock_();
+  for (const RequestId id : mail.cancels) {
+    scheduler_.abort(id, cancelled("the request was cancelled"), now);
+  }
+  return now;
+}
+
+void Pipeline::collect() {
+  if (const Status status = backend_.collect(result_); !status.ok()) {
+    fail(status);
+    return;
+  }
+  listener_.on_step(scheduler_.commit(result_, clock_()));
+  publish();
+}
+
+void Pipeline::fail(const Status& fault) {
+  const std::string message = "the back end failed: " + fault.message();
+  inbox_.close(unavailable(message));
+  const TimePoint now = take_mail();
+  scheduler_.abort_all(internal_error(message), now);
+  scheduler_.abandon_steps(now);
+  publish();
+  listener_.on_fault(fault);
+}
+
+void Pipeline::publish() {
+  std::vector<Event> events = scheduler_.take_events();
+  const BlockPool& pool = scheduler_.pool();
+  const double usage = static_cast<double>(pool.num_held()) / (pool.num_held() + pool.num_free());
+  inbox_.record(events, scheduler_.num_running(), usage);
+  if (!events.empty()) listener_.on_events(std::move(events));
+}
+
+}  // namespace takt

@@ -1,0 +1,82 @@
+#include "takt/scheduler/block_tables.h"
+
+#include <algorithm>
+#include <iterator>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "takt/core/check.h"
+
+namespace takt {
+
+BlockTables::BlockTables(const SchedulerConfig& config)
+    : block_size_(config.block_size),
+      caching_(config.enable_prefix_caching),
+      pool_(config.num_blocks) {
+  TAKT_CHECK(block_size_ > 0);
+}
+
+std::vector<BlockId> BlockTables::find_prefix(Sequence& sequence) {
+  std::vector<BlockId> prefix;
+  const int32_t limit = caching_ ? (sequence.known() - 1) / block_size_ : 0;
+  for (int32_t block = 0; block < limit; ++block) {
+    const std::optional<BlockId> hit = pool_.find(hash_of(sequence, block));
+    if (!hit) break;
+    prefix.push_back(*hit);
+  }
+  return prefix;
+}
+
+bool BlockTables::assign(Sequence& sequence, std::vector<BlockId> prefix, int32_t headroom) {
+  // A hit that nobody holds uses up a free block just as a new one does.
+  const auto held =
+      std::ranges::count_if(prefix, [&](BlockId id) { return pool_.holders(id) > 0; });
+  if (blocks_for(sequence.known()) - held + headroom > pool_.num_free()) return false;
+
+  for (const BlockId id : prefix) pool_.share(id);
+  sequence.published = static_cast<int32_t>(prefix.size());
+  sequence.planned = sequence.committed = sequence.published * block_size_;
+  sequence.blocks = std::move(prefix);
+  TAKT_CHECK(grow(sequence, sequence.known()));
+  return true;
+}
+
+bool BlockTables::grow(Sequence& sequence, int32_t tokens) {
+  while (std::ssize(sequence.blocks) * block_size_ < tokens) {
+    if (pool_.num_free() == 0) return false;
+    sequence.blocks.push_back(pool_.allocate());
+  }
+  return true;
+}
+
+void BlockTables::publish(Sequence& sequence) {
+  if (!caching_ || sequence.poisoned) return;
+  // A step in flight may compute a token that an ended sequence never records.
+  const int32_t full = std::min(sequence.committed, sequence.known()) / block_size_;
+  for (; sequence.published < full; ++sequence.published) {
+    pool_.publish(sequence.blocks[sequence.published], hash_of(sequence, sequence.published));
+  }
+}
+
+void BlockTables::forget(const Sequence& sequence) {
+  for (const BlockHash& hash : sequence.hashes) pool_.forget(hash);
+}
+
+void BlockTables::release(Sequence& sequence) {
+  pool_.release(sequence.blocks);
+  sequence.blocks.clear();
+  sequence.planned = sequence.committed = sequence.published = 0;
+}
+
+const BlockHash& BlockTables::hash_of(Sequence& sequence, int32_t block) {
+  std::vector<BlockHash>& hashes = sequence.hashes;
+  while (std::ssize(hashes) <= block) {
+    const auto tokens =
+        std::span(sequence.tokens).subspan(hashes.size() * block_size_, block_size_);
+    hashes.push_back(hasher_.hash(hashes.empty() ? kRootHash : hashes.back(), tokens));
+  }
+  return hashes[block];
+}
+
+}  // namespace takt

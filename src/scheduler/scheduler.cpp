@@ -1,0 +1,189 @@
+// The life of a sequence: how it arrives, takes a step's result and leaves.
+
+#include "takt/scheduler/scheduler.h"
+
+#include <algorithm>
+#include <chrono>
+#include <iterator>
+#include <string>
+
+#include "takt/core/check.h"
+
+namespace takt {
+namespace {
+
+using State = Sequence::State;
+
+TimePoint saturating_add(TimePoint start, Duration duration) {
+  return start > kNever - duration ? kNever : start + duration;
+}
+
+Status queue_timeout(Duration limit) {
+  const auto limit_ms = std::chrono::ceil<std::chrono::milliseconds>(limit).count();
+  return resource_exhausted("the request was still queued after max-queue-time (" +
+                            std::to_string(limit_ms) + " ms)");
+}
+
+FinishReason finish_reason(const Sequence& sequence) {
+  const std::vector<TokenId>& stops = sequence.request.stop_tokens;
+  if (std::ranges::find(stops, sequence.tokens.back()) != stops.end()) return FinishReason::kStop;
+  const bool full = sequence.known() - sequence.prompt_length == sequence.request.max_tokens;
+  return full ? FinishReason::kLength : FinishReason::kNone;
+}
+
+}  // namespace
+
+Status check_fits(const SchedulerConfig& config, const Request& request) {
+  const int64_t prompt = std::ssize(request.prompt);
+  const int64_t capacity = int64_t{config.num_blocks} * config.block_size;
+  const int64_t needed = prompt + request.max_tokens - 1;  // the last token drawn is never stored
+  if (needed > capacity) {
+    return invalid_argument("a prompt of " + std::to_string(prompt) + " tokens with max_tokens " +
+                            std::to_string(request.max_tokens) + " needs room for " +
+                            std::to_string(needed) + " tokens, but the KV cache holds " +
+                            std::to_string(capacity));
+  }
+  if (!config.enable_chunked_prefill && prompt > config.max_num_batched_tokens) {
+    return invalid_argument(
+        "a prompt of " + std::to_string(prompt) + " tokens is over max-num-batched-tokens (" +
+        std::to_string(config.max_num_batched_tokens) + "), and enable-chunked-prefill is off");
+  }
+  return {};
+}
+
+Scheduler::Scheduler(const SchedulerConfig& config, const Policy& policy)
+    : config_(config), policy_(policy), tables_(config) {
+  TAKT_CHECK(config.max_num_seqs > 0 && config.max_num_batched_tokens > 0);
+  TAKT_CHECK(config.max_queue_time > Duration::zero());
+}
+
+void Scheduler::add(Request request) {
+  TAKT_CHECK(check_fits(config_, request).ok());
+  const RequestId id = request.id;
+  const TimePoint queue_expiry = saturating_add(request.queued_at, config_.max_queue_time);
+  const auto [entry, inserted] = sequences_.try_emplace(id, std::move(request), arrivals_++);
+  TAKT_CHECK(inserted);
+  Sequence& sequence = entry->second;
+  set_expiry(sequence, std::min(sequence.request.deadline, queue_expiry));
+  enqueue(sequence);
+}
+
+void Scheduler::abort(RequestId id, const Status& status, TimePoint now) {
+  const auto entry = sequences_.find(id);
+  if (entry == sequences_.end() || entry->second.state == State::kEnded) return;
+  Sequence& sequence = entry->second;
+  emit(sequence, now, Aborted{status});
+  stop(sequence, State::kEnded);
+  release_if_unnamed(sequence, now);
+}
+
+void Scheduler::abort_all(const Status& status, TimePoint now) {
+  for (auto next = sequences_.begin(); next != sequences_.end();) {
+    const RequestId id = (next++)->first;  // aborting may erase the entry
+    abort(id, status, now);
+  }
+}
+
+void Scheduler::expire(TimePoint now) {
+  while (!expiries_.empty() && expiries_.begin()->first <= now) {
+    const auto [expiry, id] = *expiries_.begin();
+    if (expiry == sequences_.at(id).request.deadline) {
+      abort(id, deadline_exceeded("the request's deadline passed"), now);
+    } else {
+      abort(id, queue_timeout(config_.max_queue_time), now);
+    }
+  }
+}
+
+int32_t Scheduler::commit(const StepResult& result, TimePoint now) {
+  TAKT_CHECK(!flights_.empty());
+  const std::vector<Part>& parts = flights_.front();
+  TAKT_CHECK(std::ranges::count_if(parts, &Part::samples) == std::ssize(result.samples));
+  events_.reserve(events_.size() + result.samples.size());
+
+  int32_t tokens = 0;
+  auto sample = result.samples.begin();
+  for (const Part& part : parts) {
+    Sequence& sequence = *part.sequence;
+    tokens += part.tokens;
+    sequence.committed += part.tokens;
+    --sequence.steps_in_flight;
+    if (part.samples) accept(sequence, *sample++, result.finished_at);
+    tables_.publish(sequence);
+    if (sequence.state != State::kRunning) release_if_unnamed(sequence, now);
+  }
+  flights_.pop_front();
+  return tokens;
+}
+
+void Scheduler::abandon_steps(TimePoint now) {
+  for (const std::vector<Part>& parts : flights_) {
+    for (const Part& part : parts) {
+      TAKT_CHECK(part.sequence->state == State::kEnded);
+      --part.sequence->steps_in_flight;
+      release_if_unnamed(*part.sequence, now);
+    }
+  }
+  flights_.clear();
+}
+
+void Scheduler::accept(Sequence& sequence, const SampleResult& sample, TimePoint at) {
+  --sequence.samples_in_flight;
+  if (sample.token == kNoToken) {
+    sequence.poisoned = true;
+    tables_.forget(sequence);
+  }
+  if (sequence.state == State::kEnded) return;
+  if (sequence.poisoned) {
+    emit(sequence, at, Aborted{internal_error("the model gave logits that are not finite")});
+    stop(sequence, State::kEnded);
+    return;
+  }
+
+  sequence.tokens.push_back(sample.token);
+  const FinishReason finish = finish_reason(sequence);
+  Generated generated{.token = sample.token, .finish = finish};
+  if (const int32_t logprobs = sequence.request.sampling.logprobs; logprobs >= 0) {
+    generated.logprob = sample.logprob;
+    generated.top.assign(sample.top.begin(), sample.top.begin() + logprobs);
+  }
+  emit(sequence, at, std::move(generated));
+  if (finish != FinishReason::kNone) stop(sequence, State::kEnded);
+}
+
+// Finishing, aborting and preempting all come to this: the sequence is planned no more. Work is
+// never taken back out of a step, so its blocks stay until release_if_unnamed().
+void Scheduler::stop(Sequence& sequence, State state) {
+  if (sequence.state == State::kWaiting) waiting_.erase(&sequence);
+  if (sequence.state == State::kRunning) {
+    running_.erase(std::ranges::lower_bound(running_, &sequence, ByRank{}));
+  }
+  if (state == State::kEnded) set_expiry(sequence, kNever);
+  sequence.state = state;
+}
+
+void Scheduler::release_if_unnamed(Sequence& sequence, TimePoint now) {
+  if (sequence.steps_in_flight > 0) return;
+  tables_.release(sequence);
+  if (sequence.state == State::kPreempted) {
+    enqueue(sequence);
+    return;
+  }
+  emit(sequence, now, Released{});
+  const RequestId id = sequence.request.id;
+  sequences_.erase(id);
+}
+
+void Scheduler::enqueue(Sequence& sequence) {
+  sequence.state = State::kWaiting;
+  sequence.order = policy_.order(sequence);
+  waiting_.insert(&sequence);
+}
+
+void Scheduler::set_expiry(Sequence& sequence, TimePoint expiry) {
+  expiries_.erase({sequence.expiry, sequence.request.id});
+  sequence.expiry = expiry;
+  if (expiry != kNever) expiries_.emplace(expiry, sequence.request.id);
+}
+
+}  // namespace takt

@@ -1,0 +1,66 @@
+#include "takt/scheduler/sequence.h"
+
+#include <limits>
+#include <utility>
+
+#include "takt/core/check.h"
+
+namespace takt {
+namespace {
+
+template <typename T>
+int32_t size_of(const std::vector<T>& items) {
+  return static_cast<int32_t>(items.size());
+}
+
+std::vector<LogitBias> with_stop_tokens_banned(const Request& request) {
+  std::vector<LogitBias> biases = request.logit_bias;
+  for (const TokenId stop : request.stop_tokens) {
+    std::erase_if(biases, [stop](const LogitBias& bias) { return bias.token == stop; });
+    biases.push_back({.token = stop, .bias = -std::numeric_limits<float>::infinity()});
+  }
+  return biases;
+}
+
+}  // namespace
+
+Sequence::Sequence(Request from, int64_t arrival_number)
+    : request(std::move(from)),
+      tokens(std::move(request.prompt)),
+      prompt_length(size_of(tokens)),
+      arrival(arrival_number) {
+  TAKT_CHECK(prompt_length > 0 && request.max_tokens > 0);
+  TAKT_CHECK(size_of(request.logit_bias) + size_of(request.stop_tokens) <= kMaxSampleBiases);
+  if (request.min_tokens > 0) early_biases = with_stop_tokens_banned(request);
+}
+
+bool Sequence::plan(int32_t count, int32_t block_count, Step& step) {
+  const int32_t end = planned + count;
+  TAKT_CHECK(count > 0 && end <= length() && block_count <= size_of(blocks));
+  step.segments.push_back({.position = planned,
+                           .token_begin = size_of(step.tokens),
+                           .token_count = count,
+                           .block_begin = size_of(step.blocks),
+                           .block_count = block_count});
+  step.blocks.insert(step.blocks.end(), blocks.begin(), blocks.begin() + block_count);
+  for (; planned < end; ++planned) {
+    step.tokens.push_back(planned < known() ? tokens[planned] : pending_token(newest_sample));
+  }
+  ++steps_in_flight;
+  if (planned < length()) return false;
+
+  const auto& biases = output_length() < request.min_tokens ? early_biases : request.logit_bias;
+  newest_sample = size_of(step.samples);
+  step.samples.push_back({.segment = size_of(step.segments) - 1,
+                          .row = size_of(step.tokens) - 1,
+                          .position = planned,
+                          .prompt_length = prompt_length,
+                          .bias_begin = size_of(step.biases),
+                          .bias_count = size_of(biases),
+                          .sampling = request.sampling});
+  step.biases.insert(step.biases.end(), biases.begin(), biases.end());
+  ++samples_in_flight;
+  return true;
+}
+
+}  // namespace takt
