@@ -1,0 +1,23 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "takt/config/load.h"
+
+namespace takt::config {
+
+struct Row {
+  SettingInfo info;
+  bool is_list = false;
+  // False, with the settings unchanged, when the text is not what info.accepts describes.
+  std::function<bool(std::string_view text, Settings& settings)> assign;
+  // The value as YAML.
+  std::function<std::string(const Settings& settings)> format;
+};
+
+const std::vector<Row>& table();
+
+}  // namespace takt::config

@@ -1,0 +1,1 @@
+takt_test(config SOURCES config_test.cpp LIBRARIES takt_config)
