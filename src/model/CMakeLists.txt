@@ -1,1 +1,7 @@
-takt_module(model SOURCES tensor.cpp PUBLIC takt_core)
+find_package(nlohmann_json REQUIRED)
+
+takt_module(model
+  SOURCES config.cpp dummy.cpp file.cpp json_object.cpp loader.cpp model.cpp rope.cpp
+          safetensors.cpp tensor.cpp
+  PUBLIC takt_core
+  PRIVATE nlohmann_json::nlohmann_json)

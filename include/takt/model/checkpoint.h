@@ -15,6 +15,9 @@ class Checkpoint {
  public:
   virtual ~Checkpoint() = default;
 
+  // Whether the files hold this tensor.
+  virtual bool stores(const std::string& name) const = 0;
+
   // A tensor that is absent, or has another shape, is an error. The result may outlive the
   // checkpoint.
   virtual Result<Tensor> matrix(const std::string& name, int32_t rows, int32_t columns) = 0;
@@ -29,7 +32,7 @@ class Checkpoint {
 // header against its file. A tensor is mapped when asked for and unmapped when dropped.
 Result<std::unique_ptr<Checkpoint>> open_safetensors(const std::filesystem::path& folder);
 
-// Has every tensor, in any shape: random, and the same on every run.
+// Stores nothing, and makes up any tensor it is asked for: random, and the same on every run.
 std::unique_ptr<Checkpoint> dummy_checkpoint();
 
 }  // namespace takt

@@ -1,0 +1,170 @@
+#include "takt/model/config.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "file.h"
+#include "json_object.h"
+#include "rope.h"
+#include "takt/core/quote.h"
+#include "takt/core/sampling.h"
+
+namespace takt {
+namespace {
+
+// Far above any published model, and low enough that a row's width fits an int32.
+constexpr int32_t kMaxWidth = 1 << 18;
+constexpr int32_t kMaxLayers = 1024;
+constexpr int32_t kMaxHeads = 1024;
+constexpr int32_t kMaxHeadSize = 1024;
+constexpr int32_t kMaxVocabulary = 1 << 21;
+
+// Mistral computes what Llama does, as long as its window covers the whole context.
+Status check_architecture(const JsonObject& json) {
+  TAKT_ASSIGN_OR_RETURN(const std::string type, json.text("model_type"));
+  if (type != "llama" && type != "mistral") {
+    return json.error("model_type", quote(type) + " is not supported; takt runs llama and mistral");
+  }
+  TAKT_ASSIGN_OR_RETURN(const auto names, json.texts("architectures"));
+  for (const std::string& name : names) {
+    // The first Llama conversions have the second spelling.
+    if (name != "LlamaForCausalLM" && name != "LLaMAForCausalLM" && name != "MistralForCausalLM") {
+      return json.error("architectures", quote(name) +
+                                             " is not supported; takt runs LlamaForCausalLM and "
+                                             "MistralForCausalLM");
+    }
+  }
+  return {};
+}
+
+Status check_window(const JsonObject& json, int32_t max_positions) {
+  TAKT_ASSIGN_OR_RETURN(const std::string type, json.text("model_type"));
+  if (type != "mistral" || json.is_null("sliding_window")) return {};
+  TAKT_ASSIGN_OR_RETURN(const int32_t window,
+                        json.integer("sliding_window", 1, kMaxModelPositions, 4096));
+  if (window >= max_positions) return {};
+  return json.error("sliding_window", "a window of " + std::to_string(window) +
+                                          ", less than max_position_embeddings, is not supported");
+}
+
+Status check_features(const JsonObject& json) {
+  if (json.has("quantization_config")) {
+    return json.error("quantization_config",
+                      "quantized checkpoints are not supported; use one in bf16, f16 or f32");
+  }
+  TAKT_ASSIGN_OR_RETURN(const std::string activation, json.text("hidden_act", "silu"));
+  if (activation != "silu" && activation != "swish") {
+    return json.error("hidden_act", quote(activation) + " is not supported; takt has silu");
+  }
+  for (const char* key : {"attention_bias", "mlp_bias", "rope_interleaved"}) {
+    TAKT_ASSIGN_OR_RETURN(const bool is_on, json.boolean(key, false));
+    if (is_on) return json.error(key, "only false is supported");
+  }
+  return {};
+}
+
+Status read_heads(const JsonObject& json, ModelConfig& config) {
+  TAKT_ASSIGN_OR_RETURN(config.heads, json.integer("num_attention_heads", 1, kMaxHeads));
+  TAKT_ASSIGN_OR_RETURN(config.kv_heads,
+                        json.integer("num_key_value_heads", 1, config.heads, config.heads));
+  if (config.heads % config.kv_heads != 0) {
+    return json.error("num_key_value_heads", "does not divide num_attention_heads");
+  }
+  if (!json.has("head_dim") && config.hidden_size % config.heads != 0) {
+    return json.error("num_attention_heads", "does not divide hidden_size");
+  }
+  TAKT_ASSIGN_OR_RETURN(config.head_size, json.integer("head_dim", 2, kMaxHeadSize,
+                                                       config.hidden_size / config.heads));
+  if (config.head_size % 2 != 0 || config.head_size > kMaxHeadSize) {
+    return json.error("head_dim", "must be even and at most " + std::to_string(kMaxHeadSize) +
+                                      ", and comes to " + std::to_string(config.head_size));
+  }
+  return {};
+}
+
+Status read_shapes(const JsonObject& json, ModelConfig& config) {
+  TAKT_ASSIGN_OR_RETURN(config.hidden_size, json.integer("hidden_size", 1, kMaxWidth));
+  TAKT_ASSIGN_OR_RETURN(config.intermediate_size, json.integer("intermediate_size", 1, kMaxWidth));
+  TAKT_ASSIGN_OR_RETURN(config.layers, json.integer("num_hidden_layers", 1, kMaxLayers));
+  TAKT_ASSIGN_OR_RETURN(config.vocabulary_size, json.integer("vocab_size", 2, kMaxVocabulary));
+  TAKT_ASSIGN_OR_RETURN(config.max_positions,
+                        json.integer("max_position_embeddings", 2, kMaxModelPositions, 2048));
+  return read_heads(json, config);
+}
+
+Status add_eos_tokens(const JsonObject& json, int32_t vocabulary_size,
+                      std::vector<TokenId>& tokens) {
+  TAKT_ASSIGN_OR_RETURN(const auto ids, json.integers("eos_token_id", 0, vocabulary_size - 1));
+  for (const int64_t id : ids) tokens.push_back(static_cast<TokenId>(id));
+  std::ranges::sort(tokens);
+  tokens.erase(std::ranges::unique(tokens).begin(), tokens.end());
+  if (tokens.size() > kMaxEosTokens) {
+    return json.error("eos_token_id", "more than " + std::to_string(kMaxEosTokens) + " tokens");
+  }
+  return {};
+}
+
+Status read_optional(const JsonObject& json, const std::string& key, double least, double most,
+                     std::optional<float>& value) {
+  if (!json.has(key)) return {};
+  TAKT_ASSIGN_OR_RETURN(const double number, json.number(key, least, most));
+  value = static_cast<float>(number);
+  return {};
+}
+
+Status read_sampling(const JsonObject& json, int32_t vocabulary_size, GenerationDefaults& out) {
+  TAKT_RETURN_IF_ERROR(read_optional(json, "temperature", 0, 100, out.temperature));
+  TAKT_RETURN_IF_ERROR(read_optional(json, "top_p", 1e-9, 1, out.top_p));
+  TAKT_RETURN_IF_ERROR(read_optional(json, "min_p", 0, 1, out.min_p));
+  TAKT_RETURN_IF_ERROR(
+      read_optional(json, "repetition_penalty", 0.01, 100, out.repetition_penalty));
+  TAKT_ASSIGN_OR_RETURN(const bool samples, json.boolean("do_sample", true));
+  if (!samples || out.temperature.value_or(1) < kMinTemperature) out.temperature = 0;
+  if (json.has("top_k")) {
+    TAKT_ASSIGN_OR_RETURN(const int32_t top_k,
+                          json.integer("top_k", -1, std::numeric_limits<int32_t>::max()));
+    out.top_k = top_k > 0 && top_k < vocabulary_size ? top_k : 0;
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<ModelConfig> read_model_config(const std::filesystem::path& folder) {
+  TAKT_ASSIGN_OR_RETURN(const JsonObject json, JsonObject::read(folder / "config.json"));
+  TAKT_RETURN_IF_ERROR(check_architecture(json));
+  TAKT_RETURN_IF_ERROR(check_features(json));
+  ModelConfig config;
+  TAKT_RETURN_IF_ERROR(read_shapes(json, config));
+  TAKT_RETURN_IF_ERROR(check_window(json, config.max_positions));
+  TAKT_RETURN_IF_ERROR(read_rope(json, config));
+  TAKT_RETURN_IF_ERROR(add_eos_tokens(json, config.vocabulary_size, config.eos_tokens));
+  TAKT_ASSIGN_OR_RETURN(const double epsilon, json.number("rms_norm_eps", 1e-30, 1, 1e-6));
+  config.norm_epsilon = static_cast<float>(epsilon);
+  TAKT_ASSIGN_OR_RETURN(config.tied_embeddings, json.boolean("tie_word_embeddings", false));
+  return config;
+}
+
+Result<GenerationDefaults> read_generation_defaults(const std::filesystem::path& folder,
+                                                    const ModelConfig& config) {
+  GenerationDefaults defaults{.eos_tokens = config.eos_tokens};
+  const std::filesystem::path path = folder / "generation_config.json";
+  if (!has_entry(path)) return defaults;
+  TAKT_ASSIGN_OR_RETURN(const JsonObject json, JsonObject::read(path));
+  TAKT_RETURN_IF_ERROR(read_sampling(json, config.vocabulary_size, defaults));
+  TAKT_RETURN_IF_ERROR(add_eos_tokens(json, config.vocabulary_size, defaults.eos_tokens));
+  return defaults;
+}
+
+OpsConfig ops_config(const ModelConfig& config) {
+  return {.layers = config.layers,
+          .heads = config.heads,
+          .kv_heads = config.kv_heads,
+          .head_size = config.head_size,
+          .vocabulary_size = config.vocabulary_size,
+          .norm_epsilon = config.norm_epsilon,
+          .rope_frequencies = config.rope_frequencies,
+          .rope_scale = config.rope_scale};
+}
+
+}  // namespace takt

@@ -1,0 +1,159 @@
+#include <array>
+#include <cstring>
+#include <string>
+
+#include "takt/model/model.h"
+
+namespace takt {
+namespace {
+
+constexpr const char* kEmbeddingName = "model.embed_tokens.weight";
+constexpr const char* kHeadName = "lm_head.weight";
+
+int64_t elements(const Tensor& tensor) { return int64_t{tensor.rows} * tensor.columns; }
+
+bool same_values(const Tensor& a, const Tensor& b) {
+  const size_t bytes = elements(a) * (a.type == DataType::kF32 ? 4 : 2);
+  return a.type == b.type && std::memcmp(a.data.get(), b.data.get(), bytes) == 0;
+}
+
+int64_t count_weights(const ModelConfig& config, bool tied) {
+  const int64_t attention = int64_t{2} * (config.heads + config.kv_heads) * config.head_size;
+  const int64_t layer = attention + (int64_t{3} * config.intermediate_size) + 2;
+  const int64_t ends = (int64_t{config.vocabulary_size} * (tied ? 1 : 2)) + 1;
+  return config.hidden_size * ((config.layers * layer) + ends);
+}
+
+}  // namespace
+
+// Takes tensors from the checkpoint and hands them to the device, one matrix at a time.
+class Model::Loader {
+ public:
+  Loader(const ModelConfig& config, Checkpoint& checkpoint, Ops& ops, const Progress& progress)
+      : config_(config), checkpoint_(checkpoint), ops_(ops), progress_(progress) {}
+
+  Status load(Model& model) {
+    TAKT_ASSIGN_OR_RETURN(const bool tied, shares_embedding());
+    total_weights_ = count_weights(config_, tied);
+    // Of two tied tensors, a writer may keep either.
+    const bool only_head =
+        tied && checkpoint_.stores(kHeadName) && !checkpoint_.stores(kEmbeddingName);
+    TAKT_ASSIGN_OR_RETURN(model.embedding_, table(only_head ? kHeadName : kEmbeddingName));
+    model.layers_.resize(config_.layers);
+    for (int32_t index = 0; index < config_.layers; ++index) {
+      const std::string prefix = "model.layers." + std::to_string(index) + ".";
+      TAKT_RETURN_IF_ERROR(load_layer(prefix, model.layers_[index]));
+    }
+    TAKT_ASSIGN_OR_RETURN(model.final_norm_, gain("model.norm.weight"));
+    TAKT_ASSIGN_OR_RETURN(model.head_, tied ? model.embedding_ : table(kHeadName));
+    return checkpoint_.check_all_used();
+  }
+
+ private:
+  // As in transformers, a stored head that differs from the embedding overrules config.json.
+  Result<bool> shares_embedding() {
+    if (!config_.tied_embeddings) return false;
+    if (!checkpoint_.stores(kHeadName) || !checkpoint_.stores(kEmbeddingName)) return true;
+    const int32_t rows = config_.vocabulary_size;
+    TAKT_ASSIGN_OR_RETURN(const Tensor head, from_hidden(kHeadName, rows));
+    TAKT_ASSIGN_OR_RETURN(const Tensor embedding, from_hidden(kEmbeddingName, rows));
+    return same_values(head, embedding);
+  }
+
+  Status load_layer(const std::string& prefix, Layer& layer) {
+    const int32_t hidden = config_.hidden_size;
+    TAKT_ASSIGN_OR_RETURN(layer.attention_norm, gain(prefix + "input_layernorm.weight"));
+    TAKT_ASSIGN_OR_RETURN(layer.qkv, qkv(prefix + "self_attn."));
+    TAKT_ASSIGN_OR_RETURN(layer.attention_out, matrix(prefix + "self_attn.o_proj.weight", hidden,
+                                                      config_.heads * config_.head_size));
+    TAKT_ASSIGN_OR_RETURN(layer.mlp_norm, gain(prefix + "post_attention_layernorm.weight"));
+    TAKT_ASSIGN_OR_RETURN(layer.gate_up, gate_up(prefix + "mlp."));
+    TAKT_ASSIGN_OR_RETURN(
+        layer.down, matrix(prefix + "mlp.down_proj.weight", hidden, config_.intermediate_size));
+    return {};
+  }
+
+  Result<Vector> gain(const std::string& name) {
+    TAKT_ASSIGN_OR_RETURN(const Tensor values, checkpoint_.vector(name, config_.hidden_size));
+    return report(name, elements(values), ops_.pack_vector(values));
+  }
+
+  Result<Matrix> matrix(const std::string& name, int32_t rows, int32_t columns) {
+    TAKT_ASSIGN_OR_RETURN(const Tensor values, checkpoint_.matrix(name, rows, columns));
+    return report(name, elements(values), ops_.pack({&values, 1}));
+  }
+
+  Result<Matrix> table(const std::string& name) {
+    return matrix(name, config_.vocabulary_size, config_.hidden_size);
+  }
+
+  Result<Matrix> qkv(const std::string& prefix) {
+    const int32_t q_rows = config_.heads * config_.head_size;
+    const int32_t kv_rows = config_.kv_heads * config_.head_size;
+    TAKT_ASSIGN_OR_RETURN(const Tensor q, from_hidden(prefix + "q_proj.weight", q_rows));
+    TAKT_ASSIGN_OR_RETURN(const Tensor k, from_hidden(prefix + "k_proj.weight", kv_rows));
+    TAKT_ASSIGN_OR_RETURN(const Tensor v, from_hidden(prefix + "v_proj.weight", kv_rows));
+    return report(prefix + "{q,k,v}_proj.weight", elements(q) + elements(k) + elements(v),
+                  ops_.pack(std::array{q, k, v}));
+  }
+
+  Result<Matrix> gate_up(const std::string& prefix) {
+    const int32_t rows = config_.intermediate_size;
+    TAKT_ASSIGN_OR_RETURN(const Tensor gate, from_hidden(prefix + "gate_proj.weight", rows));
+    TAKT_ASSIGN_OR_RETURN(const Tensor up, from_hidden(prefix + "up_proj.weight", rows));
+    return report(prefix + "{gate,up}_proj.weight", elements(gate) + elements(up),
+                  ops_.pack_gated(gate, up));
+  }
+
+  Result<Tensor> from_hidden(const std::string& name, int32_t rows) {
+    return checkpoint_.matrix(name, rows, config_.hidden_size);
+  }
+
+  template <typename Handle>
+  Result<Handle> report(const std::string& name, int64_t weights, Result<Handle> packed) {
+    if (!packed.ok()) return packed.status().within(name);
+    done_weights_ += weights;
+    constexpr int64_t kBytes = sizeof(Bf16);
+    if (progress_ && !progress_("weights", done_weights_ * kBytes, total_weights_ * kBytes)) {
+      return cancelled("loading the weights was cancelled");
+    }
+    return packed;
+  }
+
+  const ModelConfig& config_;
+  Checkpoint& checkpoint_;
+  Ops& ops_;
+  const Progress& progress_;
+  int64_t done_weights_ = 0;
+  int64_t total_weights_ = 0;
+};
+
+Result<std::unique_ptr<Model>> Model::load(const ModelConfig& config, Checkpoint& checkpoint,
+                                           Ops& ops, const Progress& progress) {
+  std::unique_ptr<Model> model(new Model(ops));
+  TAKT_RETURN_IF_ERROR(Loader(config, checkpoint, ops, progress).load(*model));
+  TAKT_RETURN_IF_ERROR(model->allocate_buffers(config));
+  return model;
+}
+
+Status Model::allocate_buffers(const ModelConfig& config) {
+  const int32_t hidden = config.hidden_size;
+  const int32_t queries = config.heads * config.head_size;
+  const int32_t keys = config.kv_heads * config.head_size;
+  const auto working = [this](Rows rows, int32_t width) {
+    return ops_.allocate(rows, width, Precision::kWorking);
+  };
+  // The residual sums every layer's output and the logits decide ties, so neither is rounded.
+  TAKT_ASSIGN_OR_RETURN(residual_, ops_.allocate(Rows::kTokens, hidden, Precision::kFull));
+  TAKT_ASSIGN_OR_RETURN(delta_, working(Rows::kTokens, hidden));
+  TAKT_ASSIGN_OR_RETURN(normed_, working(Rows::kTokens, hidden));
+  TAKT_ASSIGN_OR_RETURN(qkv_, working(Rows::kTokens, queries + (2 * keys)));
+  TAKT_ASSIGN_OR_RETURN(attended_, working(Rows::kTokens, queries));
+  TAKT_ASSIGN_OR_RETURN(gated_, working(Rows::kTokens, config.intermediate_size));
+  TAKT_ASSIGN_OR_RETURN(selected_, working(Rows::kSamples, hidden));
+  TAKT_ASSIGN_OR_RETURN(logits_,
+                        ops_.allocate(Rows::kSamples, config.vocabulary_size, Precision::kFull));
+  return {};
+}
+
+}  // namespace takt
