@@ -1,0 +1,181 @@
+#include "takt/text/tokenizer.h"
+
+#include <algorithm>
+#include <optional>
+#include <unordered_map>
+#include <utility>
+
+#include "added_tokens.h"
+#include "bpe.h"
+#include "nfc.h"
+#include "pre_tokenizer.h"
+#include "takt/text/utf8.h"
+#include "tokenizer_json.h"
+
+namespace takt {
+namespace {
+
+// NFC can triple a text, and BPE indexes a word with 32 bits.
+constexpr size_t kMaxTextBytes = size_t{512} << 20;
+
+struct Entry {
+  std::string bytes;
+  bool special = false;
+  bool present = false;
+};
+
+// Hugging Face disregards the ids in the file: a token keeps the id it has in the vocabulary, or
+// else takes the next one. A repeated token takes its last flags.
+std::vector<AddedToken> number_added_tokens(const TokenizerSpec& spec, const Bpe& bpe) {
+  std::vector<AddedToken> tokens;
+  std::unordered_map<std::string_view, size_t> index_of;
+  auto next = static_cast<TokenId>(spec.bpe.vocabulary.size());
+  for (const AddedToken& token : spec.added_tokens) {
+    const auto [slot, is_new] = index_of.emplace(token.content, tokens.size());
+    if (is_new) tokens.push_back({.id = bpe.find(token.content).value_or(next)});
+    AddedToken& numbered = tokens[slot->second];
+    const TokenId id = numbered.id;
+    numbered = token;
+    numbered.id = id;
+    if (spec.nfc && token.normalized) numbered.content = to_nfc(token.content);
+    next = std::max(next, id + 1);
+  }
+  return tokens;
+}
+
+Result<std::vector<Entry>> list_entries(const TokenizerSpec& spec,
+                                        const std::vector<AddedToken>& added_tokens) {
+  std::vector<Entry> entries;
+  entries.reserve(spec.bpe.vocabulary.size() + added_tokens.size());
+  const auto entry = [&entries](size_t id) -> Entry& {
+    if (id >= entries.size()) entries.resize(id + 1);
+    return entries[id];
+  };
+  for (const auto& [spelling, id] : spec.bpe.vocabulary) {
+    if (entry(id).present) {
+      return invalid_argument("model: vocab: two tokens have the id " + std::to_string(id));
+    }
+    entry(id) = {unspell_bytes(spelling), false, true};
+  }
+  for (const AddedToken& token : added_tokens) {
+    entry(token.id) = {unspell_bytes(token.content), token.special, true};
+  }
+  for (const auto* side : {&spec.prefix, &spec.suffix}) {
+    for (const TokenId id : *side) {
+      if (entry(id).present) continue;
+      return invalid_argument("post_processor: no token has the id " + std::to_string(id));
+    }
+  }
+  return entries;
+}
+
+AddedTokenFinder make_finder(std::vector<AddedToken> tokens, bool normalized) {
+  std::erase_if(tokens, [&](const AddedToken& token) { return token.normalized != normalized; });
+  return AddedTokenFinder(std::move(tokens));
+}
+
+}  // namespace
+
+// The stages, in the order that text passes them.
+struct Tokenizer::Parts {
+  AddedTokenFinder raw_tokens;
+  bool nfc;
+  AddedTokenFinder normalized_tokens;
+  PreTokenizer pre_tokenizer;
+  Bpe bpe;
+  std::vector<TokenId> prefix;
+  std::vector<TokenId> suffix;
+  std::vector<Entry> entries;  // by id
+  std::string_view filler;     // ids past the entries decode to one of these bytes
+
+  static Result<std::unique_ptr<Tokenizer>> assemble(TokenizerSpec spec, std::string_view filler) {
+    Result<Bpe> bpe = Bpe::create(spec.bpe);
+    if (!bpe.ok()) return bpe.status().within("model");
+    const std::vector<AddedToken> added_tokens = number_added_tokens(spec, *bpe);
+    TAKT_ASSIGN_OR_RETURN(std::vector<Entry> entries, list_entries(spec, added_tokens));
+    return std::unique_ptr<Tokenizer>(new Tokenizer(std::make_unique<const Parts>(Parts{
+        .raw_tokens = make_finder(added_tokens, false),
+        .nfc = spec.nfc,
+        .normalized_tokens = make_finder(added_tokens, true),
+        .pre_tokenizer = std::move(spec.pre_tokenizer),
+        .bpe = *std::move(bpe),
+        .prefix = std::move(spec.prefix),
+        .suffix = std::move(spec.suffix),
+        .entries = std::move(entries),
+        .filler = filler,
+    })));
+  }
+
+  // For text that holds none of raw_tokens.
+  Status encode_plain(std::string_view text, Bpe::Workspace& workspace,
+                      std::vector<TokenId>& tokens) const {
+    const std::string normalized = nfc ? to_nfc(text) : std::string();
+    if (nfc) text = normalized;
+    for (const auto& [before, token] : normalized_tokens.split(text)) {
+      TAKT_RETURN_IF_ERROR(pre_tokenizer.for_each_word(
+          before, [&](std::string_view word) { bpe.encode(word, workspace, tokens); }));
+      if (token) tokens.push_back(*token);
+    }
+    return {};
+  }
+};
+
+Tokenizer::Tokenizer(std::unique_ptr<const Parts> parts) : parts_(std::move(parts)) {}
+
+Tokenizer::~Tokenizer() = default;
+
+Result<std::unique_ptr<Tokenizer>> Tokenizer::load(const std::filesystem::path& tokenizer_json) {
+  Result<TokenizerSpec> spec = read_tokenizer_json(tokenizer_json);
+  if (!spec.ok()) return spec.status().within(tokenizer_json.string());
+  Result<std::unique_ptr<Tokenizer>> tokenizer = Parts::assemble(*std::move(spec), {});
+  if (!tokenizer.ok()) return tokenizer.status().within(tokenizer_json.string());
+  return tokenizer;
+}
+
+std::unique_ptr<Tokenizer> Tokenizer::bytes() {
+  TokenizerSpec spec;
+  for (TokenId id = 0; id < 256; ++id) {
+    spec.bpe.vocabulary.emplace_back(spell_bytes(std::string(1, static_cast<char>(id))), id);
+  }
+  return *Parts::assemble(std::move(spec), "abcdefghijklmnopqrstuvwxyz");
+}
+
+Result<std::vector<TokenId>> Tokenizer::encode(std::string_view text,
+                                               bool add_special_tokens) const {
+  if (text.size() > kMaxTextBytes) {
+    return invalid_argument("the text is over " + std::to_string(kMaxTextBytes >> 20) + " MiB");
+  }
+  if (!is_valid_utf8(text)) return invalid_argument("the text is not valid UTF-8");
+  std::vector<TokenId> tokens;
+  if (add_special_tokens) tokens = parts_->prefix;
+  Bpe::Workspace workspace;
+  for (const auto& [before, token] : parts_->raw_tokens.split(text)) {
+    TAKT_RETURN_IF_ERROR(parts_->encode_plain(before, workspace, tokens));
+    if (token) tokens.push_back(*token);
+  }
+  if (add_special_tokens) tokens.insert(tokens.end(), parts_->suffix.begin(), parts_->suffix.end());
+  return tokens;
+}
+
+std::string Tokenizer::decode(std::span<const TokenId> tokens, bool skip_special_tokens) const {
+  std::string joined;
+  for (const TokenId token : tokens) {
+    if (!skip_special_tokens || !is_special(token)) joined += token_bytes(token);
+  }
+  return to_valid_utf8(joined);
+}
+
+std::string_view Tokenizer::token_bytes(TokenId token) const {
+  if (token < 0) return {};
+  if (token < size()) return parts_->entries[token].bytes;
+  const std::string_view filler = parts_->filler;
+  return filler.empty() ? filler : filler.substr(token % filler.size(), 1);
+}
+
+bool Tokenizer::is_special(TokenId token) const {
+  return token >= 0 && token < size() && parts_->entries[token].special;
+}
+
+int32_t Tokenizer::size() const { return static_cast<int32_t>(parts_->entries.size()); }
+
+}  // namespace takt
