@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace takt::cpu {
+
+// An instruction set that the kernels are compiled for.
+struct Target {
+  int64_t id;
+  const char* name;
+  int lanes;  // floats in a vector
+};
+
+// The one in use: the best that this machine supports, unless use_target() has been called.
+Target current_target();
+
+// Those that this machine supports, best first.
+std::vector<Target> supported_targets();
+
+// For tests. Packed weights depend on the target, so none may be alive across this call.
+void use_target(const Target& target);
+
+}  // namespace takt::cpu

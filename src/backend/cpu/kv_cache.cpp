@@ -1,0 +1,185 @@
+#include "src/backend/cpu/kv_cache.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <string>
+
+#include "kernels/cpu/rope.h"
+
+namespace takt::cpu {
+namespace {
+
+// With fewer tasks a thread than this, the last task keeps the other threads waiting for long.
+constexpr int kTasksPerThread = 4;
+// 17 MiB at most: enough to split one decode of 32 heads at position 131,072.
+constexpr int kMaxParts = 16384;
+
+}  // namespace
+
+KvCache::KvCache(const OpsConfig& config, Arena& arena, ThreadPool& pool)
+    : config_(config),
+      arena_(arena),
+      pool_(pool),
+      group_(config.heads / config.kv_heads),
+      block_pairs_(ptrdiff_t{config.layers} * config.kv_heads * config.block_size *
+                   config.head_size) {}
+
+int64_t KvCache::bytes_per_block() const {
+  return (block_pairs_ * int64_t{sizeof(Pair)}) + (config_.block_size * int64_t{sizeof(TokenId)});
+}
+
+Status KvCache::allocate(int32_t blocks) {
+  TAKT_CHECK(blocks > 0 && blocks_ == 0);
+  const std::string what = "a KV cache of " + std::to_string(blocks) + " blocks";
+  const int64_t pairs = (blocks * block_pairs_) + (kCacheSlackBytes / int64_t{sizeof(Pair)});
+  const int64_t slots = int64_t{blocks} * config_.block_size;
+  const int64_t rotations = int64_t{config_.max_tokens} * config_.head_size;
+  constexpr auto kSmall = Arena::Pages::kSmall;
+  TAKT_ASSIGN_OR_RETURN(pairs_, arena_.allocate<Pair>(pairs, Arena::Pages::kHuge, what));
+  TAKT_ASSIGN_OR_RETURN(tokens_, arena_.allocate<TokenId>(slots, kSmall, what));
+  TAKT_ASSIGN_OR_RETURN(rotations_.data, arena_.allocate<float>(rotations, kSmall, what));
+  TAKT_ASSIGN_OR_RETURN(parts_, arena_.allocate<AttentionPart>(kMaxParts, kSmall, what));
+  rotations_.stride = config_.head_size;
+  blocks_ = blocks;
+  return {};
+}
+
+void KvCache::begin_step(const Step& step) {
+  step_ = &step;
+  for (const BlockId block : step.blocks) TAKT_CHECK(block >= 0 && block < blocks_);
+  places_.clear();
+  for (const Segment& segment : step.segments) {
+    const int end = segment.position + segment.token_count;
+    TAKT_CHECK(segment.position >= 0 && segment.token_count > 0 && end <= config_.max_positions);
+    TAKT_CHECK(segment.block_count >= divide_up(end, config_.block_size));
+    TAKT_CHECK(segment.block_begin + segment.block_count <= std::ssize(step.blocks));
+    TAKT_CHECK(segment.token_begin == std::ssize(places_));
+    TAKT_CHECK(segment.token_begin + segment.token_count <= std::ssize(step.tokens));
+    for (int position = segment.position; position < end; ++position) {
+      token_at(segment, position) = step.tokens[places_.size()];
+      places_.push_back({&segment, position});
+    }
+  }
+  TAKT_CHECK(places_.size() == step.tokens.size());
+  pool_.for_each(static_cast<int>(places_.size()), [this](int row) { compute_rotation(row); });
+  plan_tasks();
+  split_tasks();
+}
+
+void KvCache::compute_rotation(int row) {
+  const auto position = static_cast<float>(places_[row].position);
+  const int half = config_.head_size / 2;
+  float* rotation = rotations_.row(row);
+  for (int pair = 0; pair < half; ++pair) {
+    const float angle = position * config_.rope_frequencies[pair];
+    rotation[pair] = std::cos(angle) * config_.rope_scale;
+    rotation[half + pair] = std::sin(angle) * config_.rope_scale;
+  }
+}
+
+// A head's queries are listed from the latest position to the earliest, so that the list ends with
+// short tasks and the threads finish together.
+void KvCache::plan_tasks() {
+  tasks_.clear();
+  for (const Segment& segment : step_->segments) {
+    const int queries = segment.token_count * group_;
+    for (int kv_head = 0; kv_head < config_.kv_heads; ++kv_head) {
+      for (int end = queries; end > 0; end -= kMaxAttentionQueries) {
+        const int count = std::min(end, kMaxAttentionQueries);
+        tasks_.push_back({&segment, kv_head, end - count, count});
+      }
+    }
+  }
+}
+
+// A lone decode has only as many tasks as KV heads, so its context is shared out as well.
+void KvCache::split_tasks() {
+  span_tasks_.clear();
+  task_parts_.clear();
+  if (pool_.threads() == 1 || std::ssize(tasks_) >= ptrdiff_t{kTasksPerThread} * pool_.threads()) {
+    return;
+  }
+  int parts = 0;
+  for (const Task& task : tasks_) {
+    const int last_token = (task.query_begin + task.query_count - 1) / group_;
+    const int spans = ((task.segment->position + last_token) / kSpanPositions) + 1;
+    if (parts + (spans * task.query_count) > kMaxParts) {
+      span_tasks_.clear();
+      return;
+    }
+    task_parts_.push_back(parts_ + parts);
+    for (int span = 0; span < spans; ++span) span_tasks_.push_back({&task, span, parts_ + parts});
+    parts += spans * task.query_count;
+  }
+  if (span_tasks_.size() == tasks_.size()) span_tasks_.clear();
+}
+
+void KvCache::rotate_and_store(const Activations& qkv, int layer) {
+  const ptrdiff_t head_size = config_.head_size;
+  const int rows = static_cast<int>(places_.size());
+  // Sixteen slots share each cache line of keys, so threads take rows in runs of as many.
+  pool_.for_ranges(divide_up(rows, kTileSlots), [&](int begin, int end, int /*thread*/) {
+    for (int row = begin * kTileSlots; row < std::min(end * kTileSlots, rows); ++row) {
+      for (int kv_head = 0; kv_head < config_.kv_heads; ++kv_head) {
+        const float* key = qkv.row(row) + ((config_.heads + kv_head) * head_size);
+        const HeadGroup heads = {.queries = qkv.row(row) + (kv_head * head_size * group_),
+                                 .key = key,
+                                 .value = key + (config_.kv_heads * head_size),
+                                 .query_heads = group_};
+        cpu::rotate_and_store(heads, rotations_.row(row),
+                              view(*places_[row].segment, layer, kv_head), places_[row].position);
+      }
+    }
+  });
+}
+
+void KvCache::attend(const Activations& qkv, int layer, const Activations& out) {
+  const int tasks = static_cast<int>(tasks_.size());
+  if (span_tasks_.empty()) {
+    pool_.for_each(tasks, [&](int i) { cpu::attend(attention(tasks_[i], qkv, layer, out)); });
+    return;
+  }
+  pool_.for_each(static_cast<int>(span_tasks_.size()), [&](int i) {
+    const SpanTask& piece = span_tasks_[i];
+    attend_span(attention(*piece.task, qkv, layer, out), piece.span, piece.parts);
+  });
+  pool_.for_each(tasks, [&](int i) {
+    finish_attention(attention(tasks_[i], qkv, layer, out), task_parts_[i]);
+  });
+}
+
+void KvCache::read_tokens(const Segment& segment, std::span<TokenId> tokens) const {
+  int position = 0;
+  for (TokenId& token : tokens) token = token_at(segment, position++);
+}
+
+TokenId& KvCache::token_at(const Segment& segment, int position) const {
+  const ptrdiff_t block = step_->blocks[segment.block_begin + (position / config_.block_size)];
+  return tokens_[(block * config_.block_size) + (position % config_.block_size)];
+}
+
+CacheView KvCache::view(const Segment& segment, int layer, int kv_head) const {
+  TAKT_CHECK(layer >= 0 && layer < config_.layers);
+  const ptrdiff_t head = (ptrdiff_t{layer} * config_.kv_heads) + kv_head;
+  return {.data = pairs_ + (head * config_.block_size * config_.head_size),
+          .block_stride = block_pairs_,
+          .blocks = &step_->blocks[segment.block_begin],
+          .block_shift = std::countr_zero(static_cast<unsigned>(config_.block_size)),
+          .head_size = config_.head_size};
+}
+
+Attention KvCache::attention(const Task& task, const Activations& qkv, int layer,
+                             const Activations& out) const {
+  const int row = task.segment->token_begin;
+  const ptrdiff_t column = ptrdiff_t{task.kv_head} * group_ * config_.head_size;
+  return {.queries = {qkv.row(row) + column, qkv.stride},
+          .out = {out.row(row) + column, out.stride},
+          .cache = view(*task.segment, layer, task.kv_head),
+          .group = group_,
+          .position = task.segment->position,
+          .query_begin = task.query_begin,
+          .query_count = task.query_count};
+}
+
+}  // namespace takt::cpu

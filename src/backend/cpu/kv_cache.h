@@ -1,0 +1,81 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "kernels/cpu/attention.h"
+#include "kernels/cpu/layout.h"
+#include "takt/backend/cpu/arena.h"
+#include "takt/backend/cpu/thread_pool.h"
+#include "takt/model/ops.h"
+
+namespace takt::cpu {
+
+// The paged KV cache, and the two ops that use it.
+//
+// The layout is [block][layer][KV head][tile]. All of a block is in one place, so the pages that
+// become resident are those of the blocks that have been used.
+class KvCache {
+ public:
+  KvCache(const OpsConfig& config, Arena& arena, ThreadPool& pool);
+
+  int64_t bytes_per_block() const;
+  Status allocate(int32_t blocks);
+
+  // Checks the step's tables, and records its tokens. `step` must outlive the ops.
+  void begin_step(const Step& step);
+  void rotate_and_store(const Activations& qkv, int layer);
+  void attend(const Activations& qkv, int layer, const Activations& out);
+
+  // The tokens of the segment's sequence, from position 0.
+  void read_tokens(const Segment& segment, std::span<TokenId> tokens) const;
+
+ private:
+  struct Place {
+    const Segment* segment;
+    int position;
+  };
+
+  // Some of a segment's queries of one KV head.
+  struct Task {
+    const Segment* segment;
+    int kv_head;
+    int query_begin;
+    int query_count;
+  };
+
+  // One span of a task, when tasks are split.
+  struct SpanTask {
+    const Task* task;
+    int span;
+    AttentionPart* parts;  // the task's
+  };
+
+  void plan_tasks();
+  void split_tasks();
+  void compute_rotation(int row);
+  TokenId& token_at(const Segment& segment, int position) const;
+  CacheView view(const Segment& segment, int layer, int kv_head) const;
+  Attention attention(const Task& task, const Activations& qkv, int layer,
+                      const Activations& out) const;
+
+  const OpsConfig& config_;
+  Arena& arena_;
+  ThreadPool& pool_;
+  int group_;  // query heads for each KV head
+  ptrdiff_t block_pairs_;
+
+  int32_t blocks_ = 0;
+  Pair* pairs_ = nullptr;
+  TokenId* tokens_ = nullptr;       // [block][slot]
+  Activations rotations_ = {};      // [row][cosines, sines]
+  AttentionPart* parts_ = nullptr;  // [kMaxParts]
+
+  const Step* step_ = nullptr;
+  std::vector<Place> places_;  // [row]
+  std::vector<Task> tasks_;
+  std::vector<SpanTask> span_tasks_;  // empty unless the tasks are split
+  std::vector<AttentionPart*> task_parts_;
+};
+
+}  // namespace takt::cpu
