@@ -1,0 +1,8 @@
+set(hopper gemm_decode.cu gemm_tiled.cu)
+set(portable add_norm.cu attention.cu gather_rows.cu record_tokens.cu rotate_and_store.cu sample.cu
+             swiglu.cu)
+set_source_files_properties(${hopper} PROPERTIES COMPILE_OPTIONS "${TAKT_CUDA_HOPPER}")
+set_source_files_properties(${portable} PROPERTIES COMPILE_OPTIONS "${TAKT_CUDA_PORTABLE}")
+
+takt_module(kernels_cuda SOURCES gemm_plan.cpp ${hopper} ${portable} PUBLIC CUDA::cudart)
+target_include_directories(takt_kernels_cuda PUBLIC ${PROJECT_SOURCE_DIR})

@@ -1,0 +1,73 @@
+#include <numbers>
+
+#include "kernels/cuda/row_kernels.h"
+#include "kernels/cuda/vector.cuh"
+
+namespace takt::cuda {
+namespace {
+
+// The scaled cosine (x) and sine (y) of each pair's angle, which all of a token's heads share.
+using Turns = std::array<float2, kMaxHeadSize / 2>;
+
+// An angle reaches 10^6 radians, where sincosf needs a stack to reduce it. Taking out the whole
+// turns in double precision leaves an error of 10^-10.
+__device__ float2 turn(float angle, float scale) {
+  const double turns = static_cast<double>(angle) * (std::numbers::inv_pi / 2);
+  float sine = 0;
+  float cosine = 0;
+  sincospif(2 * static_cast<float>(turns - rint(turns)), &sine, &cosine);
+  return make_float2(cosine * scale, sine * scale);
+}
+
+__device__ void rotate(Values& first, Values& second, const float2* turns) {
+#pragma unroll
+  for (int i = 0; i < kVectorSize; ++i) {
+    const float x = first[i];
+    const float y = second[i];
+    first[i] = (x * turns[i].x) - (y * turns[i].y);
+    second[i] = (y * turns[i].x) + (x * turns[i].y);
+  }
+}
+
+// A block takes a token, and a thread takes 8 pairs of one head.
+__global__ __launch_bounds__(kMaxRowThreads) void rotate_and_store_kernel(
+    RotateArguments arguments) {
+  const KvCache& cache = arguments.cache;
+  const int row = block_index();
+  const int pairs = cache.head_size / 2;
+
+  __shared__ Turns turns;
+  const auto position = static_cast<float>(arguments.positions[row]);
+  for (int i = thread_index(); i < pairs; i += thread_count()) {
+    turns[i] = turn(position * arguments.frequencies[i], arguments.scale);
+  }
+  __syncthreads();
+
+  const int slot = arguments.slots[row];
+  for_each_vector(arguments.qkv.width / 2, [&](int index) {
+    const int head = index / pairs;
+    const int pair = index % pairs;
+    auto* target = arguments.qkv.at<uint16_t>(row, (head * cache.head_size) + pair);
+    Values first = load_values(target);
+    Values second = load_values(target + pairs);
+    const int key_head = head - arguments.heads;
+    if (key_head < cache.kv_heads) {
+      rotate(first, second, &turns[pair]);
+      if (key_head >= 0) target = cache.keys + cache.offset(slot, key_head) + pair;
+    } else {
+      target = cache.values + cache.offset(slot, key_head - cache.kv_heads) + pair;
+    }
+    store_values(target, first);
+    store_values(target + pairs, second);
+  });
+}
+
+}  // namespace
+
+cudaError_t rotate_and_store(const RotateArguments& arguments, cudaStream_t stream) {
+  const RowsView& qkv = arguments.qkv;
+  rotate_and_store_kernel<<<qkv.count, threads_for(qkv.width / 2), 0, stream>>>(arguments);
+  return cudaGetLastError();
+}
+
+}  // namespace takt::cuda

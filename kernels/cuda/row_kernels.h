@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+
+#include "kernels/cuda/rows.h"
+#include "takt/core/step.h"
+
+// The kernels that work a row at a time. Each needs at least one row.
+
+namespace takt::cuda {
+
+struct RecordTokensArguments {
+  int32_t count;
+  TokenId* tokens;               // [count]; pending ones are filled in
+  const int32_t* slots;          // [count]
+  const SampleResult* previous;  // the results of the step before
+  TokenId* slot_tokens;          // [the cache's slots]
+};
+
+cudaError_t record_tokens(const RecordTokensArguments& arguments, cudaStream_t stream);
+
+// out[row] = in[indices[row]]. This is both the embedding and the choice of sampled rows.
+cudaError_t gather_rows(const RowsView& in, const int32_t* indices, const RowsView& out,
+                        cudaStream_t stream);
+
+struct AddNormArguments {
+  RowsView delta;  // its data may be null
+  RowsView residual;
+  RowsView weight;  // one row
+  RowsView out;
+  float epsilon;
+};
+
+// residual += delta; out = RMSNorm(residual) * weight.
+cudaError_t add_norm(const AddNormArguments& arguments, cudaStream_t stream);
+
+inline constexpr int32_t kMaxHeadSize = 128;
+
+struct RotateArguments {
+  RowsView qkv;  // [tokens][heads + 2 * kv_heads][head_size]
+  KvCache cache;
+  int32_t heads;
+  float scale;
+  const float* frequencies;  // [head_size / 2]
+  const int32_t* positions;  // [tokens]
+  const int32_t* slots;      // [tokens]
+};
+
+// Rotates the queries in place, and puts the rotated keys and the values in the cache.
+cudaError_t rotate_and_store(const RotateArguments& arguments, cudaStream_t stream);
+
+// out = SiLU(gate) * up, where the columns of `in` alternate kGateRows of each.
+cudaError_t swiglu_rows(const RowsView& in, const RowsView& out, cudaStream_t stream);
+
+}  // namespace takt::cuda
