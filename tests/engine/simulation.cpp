@@ -1,0 +1,390 @@
+#include "tests/engine/simulation.h"
+
+#include <algorithm>
+#include <iterator>
+#include <optional>
+#include <set>
+#include <span>
+#include <variant>
+#include <vector>
+
+#include "takt/engine/pipeline.h"
+#include "takt/kv/block_hash.h"
+#include "tests/engine/oracle.h"
+#include "tests/engine/recorder.h"
+#include "tests/engine/scenario.h"
+
+namespace takt {
+namespace {
+
+using State = Sequence::State;
+
+constexpr int32_t kMaxTicks = 20'000;  // the longest scenarios take a few thousand
+
+// What the simulation knows of an accepted request, apart from its history.
+struct Client {
+  const Request* request = nullptr;
+  Output expected;
+  bool cancelled = false;
+  std::optional<int64_t> doomed_after_steps;  // when it was cancelled or its time ran out
+  std::vector<BlockId> failed_blocks;         // its table when a sample of it failed
+};
+
+class Simulation {
+ public:
+  Simulation(uint64_t seed, Coverage& coverage)
+      : coverage_(coverage),
+        dice_(seed),
+        scenario_(draw_scenario(dice_)),
+        limits_(scenario_.config.scheduler),
+        oracle_(limits_, scenario_.depth, [this] { return now(); }),
+        pipeline_(
+            scenario_.config, oracle_, recorder_, [this] { return now(); }, scenario_.policy) {
+    oracle_.on_launch = [this](const Step& step) { check_step(step); };
+    oracle_.on_collect = [this] { return maybe_fault(); };
+    oracle_.fails = [this](const Step& step, const Sample& sample) {
+      return maybe_fail(step, sample);
+    };
+    recorder_.after_events = [this](const std::vector<Event>& events) {
+      for (const Event& event : events) check_event(event);
+      check_stats();
+    };
+  }
+
+  uint64_t run() {
+    auto next = scenario_.submissions.begin();
+    for (bool busy = false; busy || next != scenario_.submissions.end(); ++tick_) {
+      require(tick_ < kMaxTicks, "the engine makes progress");
+      for (; next != scenario_.submissions.end() && next->tick == tick_; ++next) submit(*next);
+      for (const Scenario::Cancel& cancel : scenario_.cancels) {
+        if (cancel.tick == tick_) this->cancel(cancel.id);
+      }
+      check_stats();
+      busy = transition();
+      check_blocks();
+      check_clients();
+    }
+    require(live_.empty() && oracle_.in_flight().empty(), "every request is released at the end");
+    require(pipeline_.scheduler().pool().num_held() == 0, "every block is free at the end");
+    require(!recorder_.fault.ok() || recorder_.step_tokens == launched_tokens_,
+            "on_step reports every token");
+    return trace_;
+  }
+
+ private:
+  TimePoint now() const { return time_of(tick_); }
+  const History& history(RequestId id) { return recorder_.histories[id]; }
+  bool queued(RequestId id) { return !history(id).scheduled_at && !history(id).ended(); }
+  void count(std::string_view branch, bool taken) { coverage_[branch] += taken ? 1 : 0; }
+  void trace(uint64_t value) { trace_ = mix_bits(trace_ + value + kGoldenGamma); }
+
+  const Sequence* sequence(RequestId id) const {
+    const auto& sequences = pipeline_.scheduler().sequences();
+    const auto entry = sequences.find(id);
+    return entry == sequences.end() ? nullptr : &entry->second;
+  }
+
+  bool transition() {
+    for (auto& [id, client] : live_) {
+      const bool doomed = client.cancelled || is_late(id) || waited_too_long(id);
+      if (doomed && !client.doomed_after_steps) client.doomed_after_steps = recorder_.steps;
+    }
+    if (tick_ != scenario_.shutdown_tick) return pipeline_.advance();
+    count("shutdown with steps in flight", !oracle_.in_flight().empty());
+    closed_ = true;
+    pipeline_.shut_down();
+    return false;
+  }
+
+  bool is_late(RequestId id) { return now() >= live_.at(id).request->deadline; }
+
+  bool waited_too_long(RequestId id) {
+    return !history(id).scheduled_at &&
+           now() - live_.at(id).request->queued_at >= limits_.max_queue_time;
+  }
+
+  StatusCode expected_answer(const std::vector<Request>& requests) {
+    const int64_t prompt = std::ssize(requests[0].prompt);
+    if (prompt + requests[0].max_tokens - 1 > int64_t{limits_.num_blocks} * limits_.block_size ||
+        (!limits_.enable_chunked_prefill && prompt > limits_.max_num_batched_tokens)) {
+      return StatusCode::kInvalidArgument;
+    }
+    if (closed_) return StatusCode::kUnavailable;
+    int64_t waiting = 0;
+    int64_t tokens = prompt * std::ssize(requests);
+    for (const auto& [id, client] : live_) {
+      if (!queued(id)) continue;
+      ++waiting;
+      tokens += std::ssize(client.request->prompt);
+    }
+    const bool over = waiting + std::ssize(requests) > scenario_.config.max_num_waiting_reqs ||
+                      tokens > scenario_.config.max_num_waiting_tokens;
+    count("an empty queue takes more than its limit", over && waiting == 0);
+    return over && waiting > 0 ? StatusCode::kResourceExhausted : StatusCode::kOk;
+  }
+
+  void submit(const Scenario::Submission& submission) {
+    const StatusCode expected = expected_answer(submission.requests);
+    require(pipeline_.submit(submission.requests).code() == expected, "the door answers rightly");
+    count("refused: could never fit", expected == StatusCode::kInvalidArgument);
+    count("refused: queue full", expected == StatusCode::kResourceExhausted);
+    count("refused: closed", expected == StatusCode::kUnavailable);
+    if (expected != StatusCode::kOk) return;
+    for (const Request& request : submission.requests) {
+      live_[request.id] = {.request = &request, .expected = Oracle::solo_run(request)};
+    }
+  }
+
+  void cancel(RequestId id) {
+    pipeline_.cancel(id);
+    count("cancel of an unknown id", !live_.contains(id));
+    if (!live_.contains(id)) return;
+    live_.at(id).cancelled = true;
+    const Sequence* held = sequence(id);
+    count("cancel in the inbox", held == nullptr);
+    if (held == nullptr) return;
+    count("cancel while queued", !held->scheduled);
+    count("cancel mid-prefill", held->scheduled && held->planned < held->prompt_length);
+    count("cancel with two steps in flight", held->steps_in_flight == 2);
+    count("cancel while preempted", held->scheduled && held->state == State::kWaiting);
+    count("cancel of a victim still in flight", held->state == State::kPreempted);
+    count("cancel after the end", held->state == State::kEnded);
+  }
+
+  Status maybe_fault() {
+    if (scenario_.fault_tick == Scenario::kNoTick || tick_ < scenario_.fault_tick) return {};
+    count("fault with two steps in flight", oracle_.in_flight().size() == 2);
+    closed_ = faulted_ = true;
+    return internal_error("injected");
+  }
+
+  bool maybe_fail(const Step& step, const Sample& sample) {
+    if (scenario_.sample_failure_odds == 0 || !dice_.one_in(scenario_.sample_failure_odds)) {
+      return false;
+    }
+    const Segment& segment = step.segments[sample.segment];
+    const auto table = std::span(step.blocks).subspan(segment.block_begin, segment.block_count);
+    live_.at(sample.sampling.seed).failed_blocks.assign(table.begin(), table.end());
+    const Sequence& failed = *sequence(sample.sampling.seed);
+    count("failed sample already used as a pending token", failed.steps_in_flight == 2);
+    count("failed sample with blocks in the index", failed.published > 0);
+    return true;
+  }
+
+  void check_step(const Step& step) {
+    launched_tokens_ += std::ssize(step.tokens);
+    for (const TokenId token : step.tokens) trace(token);
+    for (const BlockId block : step.blocks) trace(block);
+    for (const Segment& segment : step.segments) {
+      for (int32_t i = segment.position / limits_.block_size; i < segment.block_count; ++i) {
+        require(pipeline_.scheduler().pool().holders(step.blocks[segment.block_begin + i]) == 1,
+                "no step writes to a shared block");
+      }
+    }
+    for (const Sample& sample : step.samples) {
+      const RequestId id = sample.sampling.seed;
+      require(history(id).scheduled_at && !history(id).ended(), "only live work is launched");
+      require(sample.position - sample.prompt_length < live_.at(id).request->max_tokens,
+              "nothing is drawn past max_tokens");
+    }
+    const bool pending = std::ranges::any_of(step.tokens, is_pending);
+    count("pending token", pending);
+    count("decodes beside a middle chunk", pending && step.samples.size() < step.segments.size());
+    count("step without a sample", step.samples.empty());
+    check_turns(step);
+  }
+
+  // Under fcfs a running sequence with work to do misses a step only for want of blocks.
+  void check_turns(const Step& step) {
+    int64_t due = 0;
+    for (const auto& [id, held] : pipeline_.scheduler().sequences()) {
+      if (held.state != State::kRunning) continue;
+      due += held.last_sample_planned() ? 0 : 1;
+      if (!preempted_.contains(id)) continue;
+      preempted_.erase(id);
+      count("preempted blocks come back as a hit", held.committed > 0);
+      count("preempted blocks are lost", held.committed == 0 && limits_.enable_prefix_caching);
+      count("recomputation is split with chunking off",
+            !limits_.enable_chunked_prefill && held.planned < held.known());
+    }
+    for (const Sample& sample : step.samples) {
+      due += sequence(sample.sampling.seed)->last_sample_planned() ? 1 : 0;
+    }
+    if (!scenario_.fcfs) return;
+    const bool missed = due > std::ssize(step.segments);
+    require(!missed || pipeline_.scheduler().pool().num_free() == 0, "no decode loses its turn");
+    count("a sequence waits for a release", missed);
+  }
+
+  void check_event(const Event& event) {
+    const RequestId id = event.request;
+    require(live_.contains(id), "only accepted requests have events");
+    require(event.at == now(), "an event carries the time of its transition");
+    trace((id * 8) + event.what.index());
+    if (std::holds_alternative<Scheduled>(event.what)) check_scheduled(id);
+    if (std::holds_alternative<Preempted>(event.what)) check_preempted(id);
+    if (std::holds_alternative<Aborted>(event.what)) check_aborted(id);
+    if (std::holds_alternative<Released>(event.what)) check_released(id);
+    if (const auto* generated = std::get_if<Generated>(&event.what)) {
+      if (generated->finish == FinishReason::kNone) return;
+      count("a victim finishes in flight", preempted_.contains(id));
+      count("a stop token with another step in flight", sequence(id) != nullptr);
+    }
+  }
+
+  void check_scheduled(RequestId id) {
+    const Client& client = live_.at(id);
+    const int32_t cached = history(id).cached_tokens;
+    const int64_t prompt = std::ssize(client.request->prompt);
+    require(!client.doomed_after_steps, "a request that is doomed in the queue computes nothing");
+    require(cached < prompt && cached % limits_.block_size == 0, "a hit is whole blocks");
+    require(limits_.enable_prefix_caching || cached == 0, "caching can be turned off");
+    require(limits_.enable_chunked_prefill || sequence(id)->planned == prompt,
+            "without chunking a prompt runs whole");
+    require(!scenario_.fcfs || id > last_scheduled_, "fcfs starts requests in order");
+    last_scheduled_ = id;
+    count("prefix hit", cached > 0);
+    count("hit of all but the last token", cached > 0 && cached == prompt - 1);
+  }
+
+  void check_preempted(RequestId id) {
+    preempted_.insert(id);
+    const Sequence& victim = *sequence(id);
+    bool outranked = false;
+    for (const auto& [other_id, other] : pipeline_.scheduler().sequences()) {
+      if (other.state != State::kRunning) continue;
+      outranked = true;
+      require(!scenario_.fcfs || other_id < id, "the victim is the youngest");
+    }
+    require(outranked, "the top rank is never preempted");
+    count("victim released at once", victim.state == State::kWaiting);
+    count("victim still in flight", victim.state == State::kPreempted);
+    count("preempted twice", history(id).preemptions == 2);
+  }
+
+  void check_aborted(RequestId id) {
+    const Client& client = live_.at(id);
+    const StatusCode code = history(id).status.code();
+    const bool justified =
+        (code == StatusCode::kCancelled && client.cancelled) ||
+        (code == StatusCode::kDeadlineExceeded && is_late(id)) ||
+        (code == StatusCode::kResourceExhausted && waited_too_long(id)) ||
+        (code == StatusCode::kInternal && (faulted_ || !client.failed_blocks.empty())) ||
+        (code == StatusCode::kUnavailable && tick_ == scenario_.shutdown_tick);
+    require(justified, "a request is aborted only for a cause of its own");
+    const bool started = history(id).scheduled_at.has_value();
+    count("deadline while queued", code == StatusCode::kDeadlineExceeded && !started);
+    count("deadline while running", code == StatusCode::kDeadlineExceeded && started);
+    count("too long in the queue", code == StatusCode::kResourceExhausted);
+  }
+
+  void check_released(RequestId id) {
+    const Client& client = live_.at(id);
+    const History& got = history(id);
+    Output expected = client.expected;
+    if (got.finish == FinishReason::kNone) {
+      require(got.output.tokens.size() < expected.tokens.size(), "the last token has a reason");
+      expected.tokens.resize(got.output.tokens.size());
+      expected.logprobs.resize(got.output.logprobs.size());
+    } else {
+      const bool stop = std::ranges::count(client.request->stop_tokens, expected.tokens.back()) > 0;
+      require(got.finish == (stop ? FinishReason::kStop : FinishReason::kLength),
+              "the finish reason is right");
+      count("stop right at min_tokens", stop && client.request->min_tokens > 0 &&
+                                            std::ssize(expected.tokens) ==
+                                                client.request->min_tokens + 1);
+    }
+    require(got.output == expected, "the output is that of a solo run");
+    require(recorder_.steps - client.doomed_after_steps.value_or(recorder_.steps) <= 2,
+            "cancels and deadlines free the work within two steps");
+    if (!client.failed_blocks.empty()) check_not_indexed(client);
+    live_.erase(id);
+  }
+
+  void check_not_indexed(const Client& client) {
+    std::vector<TokenId> tokens = client.request->prompt;
+    std::ranges::copy(client.expected.tokens, std::back_inserter(tokens));
+    const size_t size = limits_.block_size;
+    BlockHash hash = kRootHash;
+    for (size_t i = 0; i < std::min(client.failed_blocks.size(), tokens.size() / size); ++i) {
+      hash = hasher_.hash(hash, std::span(tokens).subspan(i * size, size));
+      require(pipeline_.scheduler().pool().find(hash) != client.failed_blocks[i],
+              "a failed request's blocks leave the prefix index");
+    }
+  }
+
+  void check_stats() {
+    int32_t unfinished = 0;
+    int32_t running = 0;
+    bool any_queued = false;
+    for (const auto& [id, client] : live_) {
+      const Sequence* held = sequence(id);
+      unfinished += history(id).ended() ? 0 : 1;
+      running += held != nullptr && held->state == State::kRunning ? 1 : 0;
+      any_queued = any_queued || queued(id);
+    }
+    const EngineStats stats = pipeline_.stats();
+    const double usage = 1.0 * pipeline_.scheduler().pool().num_held() / limits_.num_blocks;
+    require(stats.running == running && stats.waiting == unfinished - running &&
+                stats.kv_cache_usage == usage,
+            "the stats are as new as the events");
+    require(running <= limits_.max_num_seqs, "max_num_seqs holds");
+    require(any_queued || stats.predicted_queue_delay == Duration::zero(),
+            "an empty queue has no delay");
+  }
+
+  void check_blocks() {
+    std::vector<int32_t> holders(limits_.num_blocks);
+    for (const auto& [id, held] : pipeline_.scheduler().sequences()) {
+      require(held.committed <= held.planned, "commits follow plans");
+      require(held.state != State::kWaiting || held.blocks.empty(), "waiting holds no block");
+      require(held.state == State::kWaiting || held.state == State::kRunning ||
+                  held.steps_in_flight > 0,
+              "a stopped sequence is freed once no step names it");
+      for (const BlockId block : held.blocks) ++holders[block];
+    }
+    const BlockPool& pool = pipeline_.scheduler().pool();
+    for (BlockId block = 0; block < limits_.num_blocks; ++block) {
+      require(pool.holders(block) == holders[block], "blocks are conserved");
+    }
+    require(pool.num_free() == std::ranges::count(holders, 0), "the free count is right");
+    for (const Step& step : oracle_.in_flight()) {
+      for (const BlockId block : step.blocks) {
+        require(holders[block] > 0, "no block is freed under a step in flight");
+      }
+    }
+    count("block with several holders", std::ranges::max(holders) > 1);
+  }
+
+  void check_clients() {
+    require(faulted_ == !recorder_.fault.ok(), "a fault reaches the listener");
+    require(!closed_ || live_.empty(), "a fault or a shutdown releases every request");
+    for (const auto& [id, client] : live_) {
+      const bool must_end = client.doomed_after_steps || !client.failed_blocks.empty();
+      require(!must_end || history(id).ended(), "a doomed request ends at the next transition");
+    }
+  }
+
+  Coverage& coverage_;
+  Dice dice_;
+  Scenario scenario_;
+  SchedulerConfig limits_;
+  int32_t tick_ = 0;
+  Oracle oracle_;
+  Recorder recorder_;
+  Pipeline pipeline_;
+  BlockHasher hasher_;
+  std::map<RequestId, Client> live_;  // accepted and not yet released
+  std::set<RequestId> preempted_;     // and not yet running again
+  RequestId last_scheduled_ = 0;
+  int64_t launched_tokens_ = 0;
+  bool closed_ = false;
+  bool faulted_ = false;
+  uint64_t trace_ = 0;
+};
+
+}  // namespace
+
+uint64_t simulate(uint64_t seed, Coverage& coverage) { return Simulation(seed, coverage).run(); }
+
+}  // namespace takt

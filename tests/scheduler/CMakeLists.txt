@@ -1,0 +1,1 @@
+takt_test(scheduler SOURCES scheduler_test.cpp LIBRARIES takt_scheduler)
