@@ -90,10 +90,10 @@ class [[nodiscard]] Result {
 
 // TAKT_ASSIGN_OR_RETURN(const int size, parse_size(text));
 // NOLINTBEGIN(bugprone-macro-parentheses): the target may be a declaration
-#define TAKT_ASSIGN_OR_RETURN(target, expression)            \
-  auto TAKT_JOIN(takt_result_, __LINE__) = (expression);     \
-  if (!TAKT_JOIN(takt_result_, __LINE__).ok()) {             \
-    return TAKT_JOIN(takt_result_, __LINE__).status();       \
-  }                                                          \
+#define TAKT_ASSIGN_OR_RETURN(target, expression)        \
+  auto TAKT_JOIN(takt_result_, __LINE__) = (expression); \
+  if (!TAKT_JOIN(takt_result_, __LINE__).ok()) {         \
+    return TAKT_JOIN(takt_result_, __LINE__).status();   \
+  }                                                      \
   target = *std::move(TAKT_JOIN(takt_result_, __LINE__))
 // NOLINTEND(bugprone-macro-parentheses)

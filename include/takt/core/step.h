@@ -11,7 +11,8 @@
 namespace takt {
 
 // Stands in Step::tokens for a token that the host has not seen yet: the one drawn by sample
-// `index` of the step launched just before. The back end fills it in (with 0 if that sample failed).
+// `index` of the step launched just before. The back end fills it in (with 0 if that sample
+// failed).
 constexpr TokenId pending_token(int32_t index) { return -1 - index; }
 constexpr bool is_pending(TokenId token) { return token < 0; }
 constexpr int32_t pending_index(TokenId token) { return -1 - token; }
