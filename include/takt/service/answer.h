@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+
+#include "takt/core/event.h"
+#include "takt/metrics/metrics.h"
+#include "takt/metrics/timeline.h"
+#include "takt/service/generate.h"
+#include "takt/service/validate.h"
+#include "takt/text/detokenizer.h"
+#include "takt/text/stop_matcher.h"
+
+namespace takt {
+
+// Turns one sequence's events into text for the client and samples for the histograms.
+class Answer {
+ public:
+  Answer(int32_t index, const ValidRequest& valid, const Tokenizer& tokenizer, Timeline timeline,
+         Metrics& metrics);
+
+  void on_scheduled(const Scheduled& scheduled, TimePoint at);
+  // A stop string finishes the answer at this token, whatever the engine goes on to compute.
+  Delta on_token(const Generated& generated, TimePoint at);
+  // The request ended, so this answer does too if it had not.
+  void abandon();
+
+  bool finished() const { return finished_; }
+  int32_t prompt_tokens() const { return usage_.prompt_tokens; }
+  const Timeline& timeline() const { return timeline_; }
+  bool on_target(const Targets& targets, TimePoint now) const;
+
+ private:
+  StopMatcher::Output next_text(const Generated& generated);
+  PositionLogprobs describe(const Generated& generated) const;
+
+  int32_t index_;
+  int32_t min_tokens_;
+  bool wants_logprobs_;
+  const Tokenizer* tokenizer_;
+  Metrics* metrics_;
+  Detokenizer detokenizer_;
+  StopMatcher stops_;
+  Timeline timeline_;
+  Usage usage_;
+  bool finished_ = false;
+};
+
+}  // namespace takt

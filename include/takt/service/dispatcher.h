@@ -1,0 +1,73 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "takt/engine/engine.h"
+#include "takt/metrics/metrics.h"
+#include "takt/service/answer.h"
+#include "takt/service/generate.h"
+#include "takt/service/served_model.h"
+#include "takt/service/validate.h"
+
+namespace takt {
+
+struct DispatchConfig {
+  Targets targets;
+  int64_t max_unread_bytes = 0;
+  bool prefix_caching = true;
+};
+
+// One client request, from its arrival until the engine has released its last sequence.
+struct Call {
+  CallId id = 0;
+  std::string request_id;
+  TimePoint arrived_at;
+  TimePoint deadline = kNever;
+  std::shared_ptr<ResponseSink> sink;  // null once the request has its outcome
+
+  std::vector<Answer> answers;  // empty until the engine takes the request
+  int32_t unfinished = 0;
+  int32_t unreleased = 0;
+  std::optional<TimePoint> cancelled_at;
+};
+
+// Gives each request exactly one outcome, and routes the engine's events to its client.
+// It belongs to one thread; a call's outcome is counted before its client can see it.
+class Dispatcher {
+ public:
+  Dispatcher(const DispatchConfig& config, Metrics& metrics) : config_(config), metrics_(metrics) {}
+
+  void open(std::shared_ptr<Call> call);
+  // These three do nothing to a call that already has its outcome.
+  void start(CallId id, const ValidRequest& valid, const ServedModel& model, Engine& engine);
+  void refuse(CallId id, const Status& status);
+  void cancel(CallId id, TimePoint at);
+
+  void deliver(const Event& event);
+  void end_all(const Status& status);
+
+  // Calls without an outcome. Any thread may ask.
+  int64_t open_calls() const { return open_calls_; }
+
+ private:
+  Call* find_open(CallId id);
+  void deliver_token(Call& call, const Event& event);
+  void release(Call& call, TimePoint at);
+  // May destroy the call.
+  void end(Call& call, Outcome outcome, const Status& status, TimePoint at);
+  void record(const Call& call, Outcome outcome, const Status& status, TimePoint at);
+
+  DispatchConfig config_;
+  Metrics& metrics_;
+  Engine* engine_ = nullptr;  // known from the first start()
+  std::map<CallId, std::shared_ptr<Call>> calls_;
+  std::atomic<int64_t> open_calls_ = 0;
+};
+
+}  // namespace takt

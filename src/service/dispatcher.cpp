@@ -1,0 +1,187 @@
+#include "takt/service/dispatcher.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "takt/core/quote.h"
+
+namespace takt {
+namespace {
+
+RequestId sequence_id(CallId call, size_t index) { return (call * kMaxAnswers) + index; }
+CallId call_of(RequestId sequence) { return sequence / kMaxAnswers; }
+size_t index_of(RequestId sequence) { return sequence % kMaxAnswers; }
+
+Outcome outcome_of(const Status& status, bool admitted) {
+  switch (status.code()) {
+    case StatusCode::kOk:
+      return Outcome::kSucceeded;
+    case StatusCode::kInvalidArgument:
+    case StatusCode::kNotFound:
+      return Outcome::kInvalid;
+    case StatusCode::kResourceExhausted:
+      return Outcome::kRejected;
+    case StatusCode::kUnavailable:
+      return admitted ? Outcome::kFailed : Outcome::kRejected;
+    case StatusCode::kDeadlineExceeded:
+      return Outcome::kTimedOut;
+    case StatusCode::kCancelled:
+      return Outcome::kCancelled;
+    case StatusCode::kInternal:
+      break;
+  }
+  return Outcome::kFailed;
+}
+
+// A client whose deadline passes cancels the call, a little before our copy of the deadline: that
+// started later by the transit time, and gRPC rounds a timeout up to three digits (1%).
+bool at_deadline(const Call& call, TimePoint now) {
+  if (call.deadline == kNever) return false;
+  const Duration slack = std::chrono::milliseconds(20) + (call.deadline - call.arrived_at) / 100;
+  return call.deadline - now <= slack;
+}
+
+}  // namespace
+
+void Dispatcher::open(std::shared_ptr<Call> call) {
+  ++open_calls_;
+  const CallId id = call->id;
+  calls_.emplace(id, std::move(call));
+}
+
+void Dispatcher::start(CallId id, const ValidRequest& valid, const ServedModel& model,
+                       Engine& engine) {
+  engine_ = &engine;
+  Call* call = find_open(id);
+  if (call == nullptr) return;
+
+  const TimePoint now = Clock::now();
+  std::vector<Request> requests(valid.answers, valid.request);
+  for (size_t i = 0; i < requests.size(); ++i) {
+    requests[i].id = sequence_id(id, i);
+    requests[i].sampling.seed += i;
+    requests[i].queued_at = now;
+    requests[i].deadline = call->deadline;
+  }
+  if (const Status status = engine.submit(std::move(requests)); !status.ok()) {
+    refuse(id, status);
+    return;
+  }
+  for (int32_t i = 0; i < valid.answers; ++i) {
+    call->answers.emplace_back(i, valid, *model.tokenizer, Timeline(call->arrived_at, now),
+                               metrics_);
+  }
+  call->unfinished = call->unreleased = valid.answers;
+}
+
+void Dispatcher::refuse(CallId id, const Status& status) {
+  if (Call* call = find_open(id)) {
+    end(*call, outcome_of(status, !call->answers.empty()), status, Clock::now());
+  }
+}
+
+void Dispatcher::cancel(CallId id, TimePoint at) {
+  Call* call = find_open(id);
+  if (call == nullptr) return;
+  call->cancelled_at = at;
+  if (at_deadline(*call, at)) {
+    end(*call, Outcome::kTimedOut, deadline_exceeded("the deadline passed"), at);
+  } else {
+    end(*call, Outcome::kCancelled, cancelled("the client cancelled"), at);
+  }
+}
+
+void Dispatcher::end_all(const Status& status) {
+  std::vector<CallId> ids;
+  ids.reserve(calls_.size());
+  for (const auto& [id, call] : calls_) ids.push_back(id);
+  for (const CallId id : ids) refuse(id, status);
+}
+
+void Dispatcher::deliver(const Event& event) {
+  Call& call = *calls_.at(call_of(event.request));
+  Answer& answer = call.answers.at(index_of(event.request));
+  if (std::holds_alternative<Released>(event.what)) {
+    release(call, event.at);
+  } else if (std::holds_alternative<Preempted>(event.what)) {
+    metrics_.preempted();
+  } else if (answer.finished()) {
+    return;  // it was in flight when a stop string or a cancel ended the answer
+  } else if (const auto* scheduled = std::get_if<Scheduled>(&event.what)) {
+    answer.on_scheduled(*scheduled, event.at);
+    if (config_.prefix_caching) {
+      metrics_.prefix_cache_queried(answer.prompt_tokens(), scheduled->cached_tokens);
+    }
+  } else if (const auto* aborted = std::get_if<Aborted>(&event.what)) {
+    end(call, outcome_of(aborted->status, true), aborted->status, event.at);
+  } else {
+    deliver_token(call, event);
+  }
+}
+
+Call* Dispatcher::find_open(CallId id) {
+  const auto found = calls_.find(id);
+  return found != calls_.end() && found->second->sink ? found->second.get() : nullptr;
+}
+
+void Dispatcher::deliver_token(Call& call, const Event& event) {
+  const auto& generated = std::get<Generated>(event.what);
+  const Delta delta = call.answers.at(index_of(event.request)).on_token(generated, event.at);
+  if (delta.finish && generated.finish == FinishReason::kNone) engine_->cancel(event.request);
+
+  const int64_t unread_bytes = call.sink->send(call.request_id, delta);
+  if (delta.finish && --call.unfinished == 0) {
+    end(call, Outcome::kSucceeded, {}, event.at);
+  } else if (unread_bytes > config_.max_unread_bytes) {
+    call.sink->drop_unread();
+    end(call, Outcome::kCancelled,
+        resource_exhausted(fmt::format("the client left more than {} bytes unread "
+                                       "(max-unread-bytes)",
+                                       config_.max_unread_bytes)),
+        event.at);
+  }
+}
+
+void Dispatcher::release(Call& call, TimePoint at) {
+  if (--call.unreleased > 0) return;
+  // Every sequence ends before it is released, so the call has its outcome.
+  TAKT_CHECK(!call.sink);
+  if (call.cancelled_at) metrics_.cancel_took(std::max(at - *call.cancelled_at, Duration::zero()));
+  const CallId id = call.id;
+  calls_.erase(id);
+}
+
+void Dispatcher::end(Call& call, Outcome outcome, const Status& status, TimePoint at) {
+  record(call, outcome, status, at);
+  for (size_t i = 0; i < call.answers.size(); ++i) {
+    if (!call.answers[i].finished()) engine_->cancel(sequence_id(call.id, i));
+    call.answers[i].abandon();
+  }
+  std::exchange(call.sink, nullptr)->close(status);
+  --open_calls_;
+  const CallId id = call.id;
+  if (call.unreleased == 0) calls_.erase(id);
+}
+
+void Dispatcher::record(const Call& call, Outcome outcome, const Status& status, TimePoint at) {
+  const Targets& targets = config_.targets;
+  const bool on_target = call.answers.empty()
+                             ? Timeline(call.arrived_at, at).on_target(targets, at)
+                             : std::ranges::all_of(call.answers, [&](const Answer& one) {
+                                 return one.on_target(targets, at);
+                               });
+  const bool excused =
+      outcome == Outcome::kInvalid || (outcome == Outcome::kCancelled && on_target);
+  if (!excused) metrics_.request_judged(outcome == Outcome::kSucceeded && on_target);
+  metrics_.request_ended(outcome, at - call.arrived_at);
+
+  const auto level = outcome == Outcome::kFailed ? spdlog::level::warn : spdlog::level::debug;
+  if (!spdlog::should_log(level)) return;
+  spdlog::log(level, "request {} {} after {:.1f} ms{}{}", quote(call.request_id),
+              outcome_name(outcome), to_milliseconds(at - call.arrived_at), status.ok() ? "" : ": ",
+              status.message());
+}
+
+}  // namespace takt

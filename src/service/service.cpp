@@ -1,0 +1,210 @@
+#include "takt/service/service.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <latch>
+#include <random>
+#include <utility>
+
+namespace takt {
+namespace {
+
+// Bounds what waits for the tokenizer threads. A request counts as at least kLeastTaskBytes, which
+// makes that 16,384 small requests.
+constexpr int64_t kMaxTokenizingBytes = int64_t{256} << 20;
+constexpr int64_t kLeastTaskBytes = int64_t{16} << 10;
+
+uint64_t entropy() {
+  std::random_device device;
+  return (uint64_t{device()} << 32) | device();
+}
+
+}  // namespace
+
+Service::Service(const ServiceConfig& config)
+    : max_request_bytes_(config.max_request_bytes),
+      metrics_(config.metrics),
+      dispatcher_(config.dispatch, metrics_),
+      random_state_(entropy()),
+      tokenizers_(std::make_unique<TaskPool>(config.tokenizer_threads, "takt-tokenize")) {}
+
+Service::~Service() {
+  // Once every call has its outcome the dispatcher leaves the engine alone, so the engine can go.
+  // The delivery thread goes last and takes the engine's final events.
+  tokenizers_.reset();
+  abort();
+  engine_.reset();
+}
+
+void Service::start(ServedModel model, const EngineConfig& config, Backend& backend) {
+  TAKT_CHECK(state_ == State::kLoading);
+  const SchedulerConfig& scheduler = config.scheduler;
+  metrics_.describe_cache(scheduler.num_blocks, scheduler.block_size,
+                          scheduler.enable_prefix_caching);
+  model_ = std::move(model);
+  engine_ = std::make_unique<Engine>(config, backend, static_cast<EngineListener&>(*this));
+  started_ = true;
+  state_ = State::kReady;
+}
+
+void Service::drain() {
+  State state = state_;
+  while (state != State::kFailed && !state_.compare_exchange_weak(state, State::kDraining)) {
+  }
+}
+
+void Service::abort() {
+  drain();
+  const auto done = std::make_shared<std::latch>(1);
+  delivery_.post([this, done] {
+    dispatcher_.end_all(unavailable("the server is shutting down"));
+    done->count_down();
+  });
+  done->wait();
+}
+
+Status Service::readiness() const {
+  switch (state_) {
+    case State::kLoading:
+      return unavailable("the model is still loading");
+    case State::kDraining:
+      return unavailable("the server is shutting down");
+    case State::kFailed:
+      return unavailable("the engine has failed");
+    case State::kReady:
+      break;
+  }
+  return {};
+}
+
+int64_t Service::open_calls() const {
+  // In this order, a call passing from one count to the other is never missed.
+  const int64_t arriving = arriving_;
+  return arriving + dispatcher_.open_calls();
+}
+
+CallId Service::generate(GenerateInput input, std::shared_ptr<ResponseSink> sink) {
+  metrics_.request_received();
+  ++arriving_;
+  const CallId id = next_call_++;
+  auto call = std::make_shared<Call>(
+      Call{.id = id,
+           .request_id = input.request_id.value_or("").substr(0, kMaxRequestIdBytes),
+           .arrived_at = input.arrived_at,
+           .deadline = input.deadline,
+           .sink = std::move(sink)});
+  if (call->request_id.empty()) call->request_id = fmt::format("{:016x}", random_bits());
+  const std::weak_ptr<Call> wanted = call;
+  delivery_.post([this, call = std::move(call)]() mutable {
+    dispatcher_.open(std::move(call));
+    --arriving_;
+  });
+
+  const int64_t bytes = input.wire_bytes;
+  const Status status = admit(bytes, [this, id, wanted, input = std::move(input)] {
+    if (!wanted.expired()) prepare(id, input);
+  });
+  if (!status.ok()) delivery_.post([this, id, status] { dispatcher_.refuse(id, status); });
+  return id;
+}
+
+void Service::cancel(CallId id) {
+  delivery_.post([this, id, at = Clock::now()] { dispatcher_.cancel(id, at); });
+}
+
+void Service::tokenize(std::string text, bool add_special_tokens,
+                       Reply<std::vector<TokenId>> reply) {
+  const int64_t bytes = std::ssize(text);
+  const Status status = admit(bytes, [this, text = std::move(text), add_special_tokens, reply] {
+    Result<std::vector<TokenId>> tokens = model_.tokenizer->encode(text, add_special_tokens);
+    reply(tokens.ok() ? std::move(tokens) : tokens.status().within("prompt"));
+  });
+  if (!status.ok()) reply(status);
+}
+
+void Service::detokenize(std::vector<int64_t> ids, bool skip_special_tokens,
+                         Reply<std::string> reply) {
+  // An id is one byte on the wire at the least, but eight here and more as text.
+  const auto bytes = static_cast<int64_t>(ids.size() * sizeof(int64_t));
+  const Status status = admit(bytes, [this, ids = std::move(ids), skip_special_tokens, reply] {
+    const Result<std::vector<TokenId>> tokens = validate_tokens("tokens", ids, model_);
+    if (tokens.ok()) {
+      reply(model_.tokenizer->decode(*tokens, skip_special_tokens));
+    } else {
+      reply(tokens.status());
+    }
+  });
+  if (!status.ok()) reply(status);
+}
+
+Result<const ServedModel*> Service::model() const {
+  if (!started_) return unavailable("the model is still loading");
+  return &model_;
+}
+
+Duration Service::retry_after() const {
+  using std::chrono::milliseconds;
+  if (state_ != State::kReady) return milliseconds(1000);
+  return std::clamp<Duration>(stats().predicted_queue_delay, milliseconds(100),
+                              milliseconds(30'000));
+}
+
+std::string Service::render_metrics() {
+  const EngineStats now = stats();
+  return metrics_.render({.running = now.running,
+                          .waiting = now.waiting,
+                          .kv_cache_usage = now.kv_cache_usage,
+                          .predicted_queue_delay = now.predicted_queue_delay});
+}
+
+void Service::on_events(std::vector<Event> events) {
+  delivery_room_.acquire();
+  delivery_.post([this, events = std::move(events)] {
+    for (const Event& event : events) dispatcher_.deliver(event);
+    delivery_room_.release();
+  });
+}
+
+void Service::on_step(int32_t tokens) { metrics_.step(tokens); }
+
+void Service::on_fault(const Status& status) {
+  spdlog::error("the engine has failed: {}", status.message());
+  state_ = State::kFailed;
+}
+
+Status Service::admit(int64_t bytes, std::function<void()> task) {
+  TAKT_RETURN_IF_ERROR(readiness());
+  if (bytes > max_request_bytes_) {
+    return invalid_argument(
+        fmt::format("the request has {} bytes; the limit is {} "
+                    "(max-request-bytes)",
+                    bytes, max_request_bytes_));
+  }
+  const int64_t cost = std::max(bytes, kLeastTaskBytes);
+  if (const int64_t ahead = tokenizing_bytes_.fetch_add(cost); ahead >= kMaxTokenizingBytes) {
+    tokenizing_bytes_ -= cost;
+    return resource_exhausted("too many requests are waiting to be tokenized");
+  }
+  tokenizers_->post([this, cost, task = std::move(task)] {
+    task();
+    tokenizing_bytes_ -= cost;
+  });
+  return {};
+}
+
+void Service::prepare(CallId id, const GenerateInput& input) {
+  delivery_.post([this, id, valid = validate(input, model_, random_bits())] {
+    if (valid.ok()) {
+      dispatcher_.start(id, *valid, model_, *engine_);
+    } else {
+      dispatcher_.refuse(id, valid.status());
+    }
+  });
+}
+
+EngineStats Service::stats() const { return started_ ? engine_->stats() : EngineStats{}; }
+
+uint64_t Service::random_bits() { return mix_bits(random_state_.fetch_add(kGoldenGamma)); }
+
+}  // namespace takt
