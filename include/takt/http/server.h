@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "takt/core/status.h"
+#include "takt/service/service.h"
+
+namespace takt {
+
+// HTTP/1.1 on one event-driven thread, answering the routes of routes.h.
+class HttpServer {
+ public:
+  // `host` is a name or an address. Port 0 picks a free port.
+  static Result<std::unique_ptr<HttpServer>> listen(const std::string& host, int port,
+                                                    Service& service);
+
+  virtual ~HttpServer() = default;
+
+  // What `host` resolved to: numeric, with IPv6 in brackets.
+  virtual std::string address() const = 0;
+  virtual bool is_loopback() const = 0;
+  virtual int port() const = 0;
+};
+
+}  // namespace takt

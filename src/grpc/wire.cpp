@@ -1,0 +1,149 @@
+#include "wire.h"
+
+#include <array>
+#include <utility>
+
+#include "takt/text/utf8.h"
+
+namespace takt {
+namespace {
+
+constexpr std::array<std::pair<StatusCode, grpc::StatusCode>, 7> kCodes = {{
+    {StatusCode::kOk, grpc::OK},
+    {StatusCode::kInvalidArgument, grpc::INVALID_ARGUMENT},
+    {StatusCode::kNotFound, grpc::NOT_FOUND},
+    {StatusCode::kResourceExhausted, grpc::RESOURCE_EXHAUSTED},
+    {StatusCode::kUnavailable, grpc::UNAVAILABLE},
+    {StatusCode::kDeadlineExceeded, grpc::DEADLINE_EXCEEDED},
+    {StatusCode::kCancelled, grpc::CANCELLED},
+}};
+
+void write(const TokenDetail& detail, v1::TokenLogprob& out) {
+  out.set_token_id(detail.token);
+  out.set_text(to_valid_utf8(detail.bytes));
+  out.set_text_bytes(detail.bytes);
+  out.set_logprob(detail.logprob);
+}
+
+void write(const Finish& finish, v1::GenerateResponse& out) {
+  out.set_finish_reason(finish.reason == FinishReason::kStop ? v1::FINISH_REASON_STOP
+                                                             : v1::FINISH_REASON_LENGTH);
+  v1::Usage& usage = *out.mutable_usage();
+  usage.set_prompt_tokens(finish.usage.prompt_tokens);
+  usage.set_completion_tokens(finish.usage.completion_tokens);
+  usage.set_cached_tokens(finish.usage.cached_tokens);
+
+  v1::Timing& timing = *out.mutable_timing();
+  timing.set_tokenize_ms(to_milliseconds(finish.timing.tokenize));
+  timing.set_queue_ms(to_milliseconds(finish.timing.queue));
+  timing.set_prefill_ms(to_milliseconds(finish.timing.prefill));
+  timing.set_ttft_ms(to_milliseconds(finish.timing.ttft));
+  timing.set_e2e_ms(to_milliseconds(finish.timing.e2e));
+  if (finish.timing.tpot) timing.set_tpot_ms(to_milliseconds(*finish.timing.tpot));
+  if (finish.timing.max_gap) timing.set_max_gap_ms(to_milliseconds(*finish.timing.max_gap));
+}
+
+Duration milliseconds(double count) {
+  return std::chrono::duration_cast<Duration>(std::chrono::duration<double, std::milli>(count));
+}
+
+Timing read(const v1::Timing& timing) {
+  Timing out{.tokenize = milliseconds(timing.tokenize_ms()),
+             .queue = milliseconds(timing.queue_ms()),
+             .prefill = milliseconds(timing.prefill_ms()),
+             .ttft = milliseconds(timing.ttft_ms()),
+             .e2e = milliseconds(timing.e2e_ms())};
+  if (timing.has_tpot_ms()) out.tpot = milliseconds(timing.tpot_ms());
+  if (timing.has_max_gap_ms()) out.max_gap = milliseconds(timing.max_gap_ms());
+  return out;
+}
+
+}  // namespace
+
+// The request's optional fields, which have the same names on both sides.
+#define TAKT_OPTIONAL_FIELDS(apply)                                                             \
+  apply(max_tokens) apply(min_tokens) apply(temperature) apply(top_p) apply(top_k) apply(min_p) \
+      apply(seed) apply(n) apply(presence_penalty) apply(frequency_penalty)                     \
+          apply(repetition_penalty) apply(logprobs) apply(request_id) apply(model)
+
+grpc::Status to_wire(const Status& status) {
+  for (const auto& [ours, theirs] : kCodes) {
+    if (ours == status.code()) return {theirs, status.message()};
+  }
+  return {grpc::INTERNAL, status.message()};
+}
+
+Status from_wire(const grpc::Status& status) {
+  for (const auto& [ours, theirs] : kCodes) {
+    if (theirs == status.error_code()) return {ours, status.error_message()};
+  }
+  return internal_error(status.error_message().empty()
+                            ? "gRPC status " + std::to_string(status.error_code())
+                            : status.error_message());
+}
+
+v1::GenerateRequest to_wire(const GenerateInput& input) {
+  v1::GenerateRequest request;
+  if (const auto* text = std::get_if<std::string>(&input.prompt)) request.set_prompt(*text);
+  if (const auto* ids = std::get_if<std::vector<int64_t>>(&input.prompt)) {
+    request.mutable_prompt_token_ids()->mutable_ids()->Add(ids->begin(), ids->end());
+  }
+#define TAKT_WRITE(field) \
+  if (input.field) request.set_##field(*input.field);
+  TAKT_OPTIONAL_FIELDS(TAKT_WRITE)
+#undef TAKT_WRITE
+  request.mutable_logit_bias()->insert(input.logit_bias.begin(), input.logit_bias.end());
+  for (const std::string& stop : input.stop) request.add_stop(stop);
+  request.mutable_stop_token_ids()->Add(input.stop_token_ids.begin(), input.stop_token_ids.end());
+  request.set_ignore_eos(input.ignore_eos);
+  return request;
+}
+
+GenerateInput from_wire(const v1::GenerateRequest& request) {
+  GenerateInput input;
+  if (request.has_prompt()) input.prompt = request.prompt();
+  if (request.has_prompt_token_ids()) {
+    const auto& ids = request.prompt_token_ids().ids();
+    input.prompt = std::vector<int64_t>(ids.begin(), ids.end());
+  }
+#define TAKT_READ(field) \
+  if (request.has_##field()) input.field = request.field();
+  TAKT_OPTIONAL_FIELDS(TAKT_READ)
+#undef TAKT_READ
+  for (const auto& entry : request.logit_bias()) input.logit_bias[entry.first] = entry.second;
+  input.stop.assign(request.stop().begin(), request.stop().end());
+  input.stop_token_ids.assign(request.stop_token_ids().begin(), request.stop_token_ids().end());
+  input.ignore_eos = request.ignore_eos();
+  input.wire_bytes = static_cast<int64_t>(request.ByteSizeLong());
+  return input;
+}
+
+v1::GenerateResponse to_wire(const std::string& request_id, const Delta& delta) {
+  v1::GenerateResponse response;
+  response.set_request_id(request_id);
+  response.set_index(delta.index);
+  response.set_text(delta.text);
+  response.add_token_ids(delta.token);
+  if (delta.logprobs) {
+    v1::Logprobs& logprobs = *response.add_logprobs();
+    write(delta.logprobs->chosen, *logprobs.mutable_chosen());
+    for (const TokenDetail& top : delta.logprobs->top) write(top, *logprobs.add_top());
+  }
+  if (delta.finish) write(*delta.finish, response);
+  return response;
+}
+
+Delta from_wire(const v1::GenerateResponse& response) {
+  Delta delta{.index = response.index(), .text = response.text()};
+  if (!response.token_ids().empty()) delta.token = response.token_ids(0);
+  if (response.finish_reason() == v1::FINISH_REASON_UNSPECIFIED) return delta;
+  const bool stopped = response.finish_reason() == v1::FINISH_REASON_STOP;
+  delta.finish = Finish{.reason = stopped ? FinishReason::kStop : FinishReason::kLength,
+                        .usage = {.prompt_tokens = response.usage().prompt_tokens(),
+                                  .completion_tokens = response.usage().completion_tokens(),
+                                  .cached_tokens = response.usage().cached_tokens()},
+                        .timing = read(response.timing())};
+  return delta;
+}
+
+}  // namespace takt
