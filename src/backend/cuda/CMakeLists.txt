@@ -1,0 +1,5 @@
+takt_module(backend_cuda
+  SOURCES attention_plan.cpp bounds.cpp cublas_gemm.cpp cuda_ops.cpp device.cpp inspect.cpp
+          step_queue.cpp weight_store.cpp wgmma_gemm.cpp
+  PUBLIC takt_model
+  PRIVATE takt_kernels_cuda ${CMAKE_DL_LIBS})

@@ -1,0 +1,369 @@
+#include "takt/backend/cuda/cuda_ops.h"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+#include <utility>
+
+#include "kernels/cuda/attention.h"
+#include "kernels/cuda/gemm.h"
+#include "kernels/cuda/row_kernels.h"
+#include "kernels/cuda/sample.h"
+#include "src/backend/cuda/attention_plan.h"
+#include "src/backend/cuda/bounds.h"
+#include "src/backend/cuda/device.h"
+#include "src/backend/cuda/gemm.h"
+#include "src/backend/cuda/inspect.h"
+#include "src/backend/cuda/step_queue.h"
+#include "src/backend/cuda/weight_store.h"
+
+namespace takt {
+namespace cuda {
+namespace {
+
+// sm_90a code runs on no other architecture, not even a later one.
+constexpr int32_t kHopper = 90;
+
+Result<std::unique_ptr<Gemm>> make_gemm(GemmChoice choice, const DeviceInfo& device,
+                                        cudaStream_t stream) {
+  const bool is_hopper = device.capability == kHopper;
+  if (choice == GemmChoice::kTakt && !is_hopper) {
+    return invalid_argument("gemm: takt needs a Hopper GPU (sm_90), and " + device.name +
+                            " is sm_" + std::to_string(device.capability) + "; use auto or cublas");
+  }
+  if (choice == GemmChoice::kCublas || !is_hopper) return make_cublas_gemm(stream);
+  return make_wgmma_gemm(device.multiprocessors, stream);
+}
+
+// RowsView has no read-only twin. The kernels never write through these.
+RowsView weights_of(const void* data, int32_t rows, int32_t width) {
+  return {.data = const_cast<void*>(data), .count = rows, .width = width};
+}
+
+class CudaOps final : public Ops {
+ public:
+  CudaOps(const OpsConfig& config, const CudaOptions& options, DeviceInfo device)
+      : config_(config), options_(options), device_(std::move(device)), planner_(config) {}
+
+  // Steps may still be running on the memory that the members are about to free.
+  ~CudaOps() override {
+    if (stream_) static_cast<void>(synchronise(stream()));
+  }
+
+  Status initialise() {
+    TAKT_ASSIGN_OR_RETURN(memory_at_start_, query_memory());
+    TAKT_ASSIGN_OR_RETURN(stream_, make_stream());
+    TAKT_ASSIGN_OR_RETURN(gemm_, make_gemm(options_.gemm, device_, stream()));
+    TAKT_RETURN_IF_ERROR(weights_.initialise(stream()));
+    TAKT_RETURN_IF_ERROR(steps_.initialise(config_, planner_.max_items(), stream()));
+    TAKT_RETURN_IF_ERROR(prepare_attention_memory());
+
+    TAKT_ASSIGN_OR_RETURN(sample_scratch_, allocate_device(sample_scratch().bytes(), "sampling"));
+    const int64_t bytes = std::ssize(config_.rope_frequencies) * 4;
+    TAKT_ASSIGN_OR_RETURN(frequencies_, allocate_device(bytes, "RoPE"));
+    TAKT_RETURN_IF_ERROR(
+        upload_async(frequencies_.get(), config_.rope_frequencies.data(), bytes, stream()));
+    return synchronise(stream());
+  }
+
+  std::string description() const override {
+    return device_.name + " (sm_" + std::to_string(device_.capability) + ", " +
+           std::to_string(device_.multiprocessors) + " SMs), " + std::string(gemm_->name()) +
+           " GEMM";
+  }
+
+  Result<Matrix> pack(std::span<const Tensor> parts) override {
+    TAKT_ASSIGN_OR_RETURN(const RowsView view, weights_.add(parts));
+    return Matrix{.data = view.data, .outputs = view.count, .inputs = view.width};
+  }
+
+  Result<Matrix> pack_gated(const Tensor& gate, const Tensor& up) override {
+    TAKT_ASSIGN_OR_RETURN(const RowsView view, weights_.add_gated(gate, up));
+    TAKT_RETURN_IF_ERROR(
+        gemm_->reserve_gated(std::max(config_.max_tokens, config_.max_sequences), view));
+    return Matrix{.data = view.data, .outputs = gate.rows, .inputs = view.width};
+  }
+
+  Result<Vector> pack_vector(const Tensor& values) override {
+    TAKT_CHECK(values.rows == 1);
+    TAKT_ASSIGN_OR_RETURN(const RowsView view, weights_.add({&values, 1}));
+    return Vector{.data = view.data, .size = view.width};
+  }
+
+  Result<Buffer> allocate(Rows rows, int32_t width, Precision precision) override {
+    TAKT_CHECK(width > 0);
+    Buffer buffer{.width = width, .rows = rows, .precision = precision};
+    TAKT_ASSIGN_OR_RETURN(DeviceMemory memory,
+                          allocate_device(all_rows(buffer).bytes(), "activations"));
+    buffer.data = buffers_.emplace_back(std::move(memory)).get();
+    return buffer;
+  }
+
+  int64_t cache_bytes_per_block() const override {
+    return (int64_t{2} * config_.layers * block_elements() * int64_t{sizeof(Bf16)}) +
+           (config_.block_size * int64_t{sizeof(TokenId)});
+  }
+
+  Result<int64_t> default_cache_bytes() override {
+    TAKT_ASSIGN_OR_RETURN(const MemoryInfo now, query_memory());
+    return cache_budget(memory_at_start_, now, options_.memory_utilization);
+  }
+
+  Status allocate_cache(int32_t blocks) override {
+    TAKT_CHECK(blocks > 0 && cache_blocks_ == 0);
+    const int64_t slots = int64_t{blocks} * config_.block_size;
+    if (slots > std::numeric_limits<int32_t>::max()) {
+      return invalid_argument("a KV cache of " + std::to_string(slots) +
+                              " tokens is more than the 2^31 - 1 that CUDA takes");
+    }
+    TAKT_ASSIGN_OR_RETURN(cache_,
+                          allocate_device(blocks * cache_bytes_per_block(), "the KV cache"));
+    cache_blocks_ = blocks;
+    return synchronise(stream());  // a fault in loading the weights belongs to set-up
+  }
+
+  int depth() const override { return StepQueue::kDepth; }
+
+  void launch(const Step& step, const std::function<void()>& pass) override {
+    check_step(step, config_, cache_blocks_);
+    const Result<DeviceStep> begun = steps_.begin(step, planner_.plan(step.segments));
+    note(begun.status());
+    if (fault_.ok()) {
+      step_ = *begun;
+      record_step_tokens();
+      pass();
+    }
+    steps_.end(fault_);
+  }
+
+  Status collect(StepResult& result) override { return steps_.collect(result); }
+
+  void embed(const Matrix& table, const Buffer& residual) override {
+    TAKT_CHECK(table.inputs == residual.width && table.outputs >= config_.vocabulary_size);
+    if (!has_work(residual)) return;
+    note(check(gather_rows(weights_of(table.data, table.outputs, table.inputs), step_.tokens,
+                           step_rows(residual), stream()),
+               "the embedding kernel"));
+  }
+
+  void add_norm(const Buffer* delta, const Buffer& residual, const Vector& weight,
+                const Buffer& out) override {
+    TAKT_CHECK(weight.size == residual.width && out.width == residual.width);
+    TAKT_CHECK(delta == nullptr || delta->width == residual.width);
+    if (!has_work(out)) return;
+    const AddNormArguments arguments{.delta = delta != nullptr ? step_rows(*delta) : RowsView{},
+                                     .residual = step_rows(residual),
+                                     .weight = weights_of(weight.data, 1, weight.size),
+                                     .out = step_rows(out),
+                                     .epsilon = config_.norm_epsilon};
+    note(check(cuda::add_norm(arguments, stream()), "the norm kernel"));
+  }
+
+  void linear(const Buffer& in, const Matrix& weights, const Buffer& out) override {
+    check_product(in, weights, out);
+    if (!has_work(out)) return;
+    note(gemm_->linear(step_rows(in), weights_of(weights.data, weights.outputs, weights.inputs),
+                       step_rows(out)));
+  }
+
+  void gated_linear(const Buffer& in, const Matrix& weights, const Buffer& out) override {
+    check_product(in, weights, out);
+    TAKT_CHECK(out.precision == Precision::kWorking);
+    if (!has_work(out)) return;
+    const int32_t rows = 2 * divide_up(weights.outputs, kGateRows) * kGateRows;
+    note(gemm_->gated_linear(step_rows(in), weights_of(weights.data, rows, weights.inputs),
+                             step_rows(out)));
+  }
+
+  void rotate_and_store(const Buffer& qkv, int32_t layer) override {
+    check_heads(qkv, config_.heads + (2 * config_.kv_heads));
+    if (!has_work(qkv)) return;
+    const RotateArguments arguments{.qkv = step_rows(qkv),
+                                    .cache = layer_cache(layer),
+                                    .heads = config_.heads,
+                                    .scale = config_.rope_scale,
+                                    .frequencies = as<float>(frequencies_),
+                                    .positions = step_.positions,
+                                    .slots = step_.slots};
+    note(check(cuda::rotate_and_store(arguments, stream()), "the RoPE kernel"));
+  }
+
+  void attend(const Buffer& qkv, int32_t layer, const Buffer& out) override {
+    check_heads(qkv, config_.heads + (2 * config_.kv_heads));
+    check_heads(out, config_.heads);
+    if (!has_work(out)) return;
+    const AttentionArguments arguments{.qkv = step_rows(qkv),
+                                       .out = step_rows(out),
+                                       .cache = layer_cache(layer),
+                                       .group = config_.heads / config_.kv_heads,
+                                       .item_count = step_.item_count,
+                                       .items = step_.items,
+                                       .blocks = step_.blocks,
+                                       .partial_values = as<float>(partial_values_),
+                                       .partial_softmax = as<float>(partial_softmax_),
+                                       .counters = as<uint32_t>(split_counters_)};
+    note(check(attention(arguments, stream()), "the attention kernel"));
+  }
+
+  void select_samples(const Buffer& in, const Buffer& out) override {
+    TAKT_CHECK(in.rows == Rows::kTokens && out.rows == Rows::kSamples && in.width == out.width);
+    if (!has_work(out)) return;
+    note(check(gather_rows(step_rows(in), step_.sample_rows, step_rows(out), stream()),
+               "the kernel that selects samples"));
+  }
+
+  void sample(const Buffer& logits) override {
+    TAKT_CHECK(logits.rows == Rows::kSamples && logits.precision == Precision::kFull);
+    TAKT_CHECK(logits.width == config_.vocabulary_size);
+    if (!has_work(logits)) return;
+    const SampleArguments arguments{.logits = step_rows(logits),
+                                    .scratch = sample_scratch(),
+                                    .samples = step_.samples,
+                                    .segments = step_.segments,
+                                    .blocks = step_.blocks,
+                                    .biases = step_.biases,
+                                    .slot_tokens = slot_tokens(),
+                                    .block_shift = block_shift(),
+                                    .results = step_.results};
+    note(check(cuda::sample(arguments, stream()), "the sampling kernel"));
+  }
+
+  Status read(const Buffer& buffer, std::span<float> values) override {
+    TAKT_CHECK(steps_.empty());
+    return read_rows(all_rows(buffer), values, stream());
+  }
+
+  Status write(const Buffer& buffer, std::span<const float> values) override {
+    TAKT_CHECK(steps_.empty());
+    return write_rows(all_rows(buffer), values, stream());
+  }
+
+ private:
+  cudaStream_t stream() const { return stream_.get(); }
+
+  Status prepare_attention_memory() {
+    TAKT_RETURN_IF_ERROR(check(prepare_attention(), "loading the attention kernel"));
+    const int64_t words = int64_t{planner_.max_partial_rows()} * config_.kv_heads;
+    TAKT_ASSIGN_OR_RETURN(partial_values_,
+                          allocate_device(words * config_.head_size * 4, "split attention"));
+    TAKT_ASSIGN_OR_RETURN(partial_softmax_, allocate_device(words * 2 * 4, "split attention"));
+    TAKT_ASSIGN_OR_RETURN(split_counters_, allocate_zeroed(words * 4, "counters", stream()));
+    return {};
+  }
+
+  void record_step_tokens() {
+    if (step_.token_count == 0) return;
+    const RecordTokensArguments arguments{.count = step_.token_count,
+                                          .tokens = step_.tokens,
+                                          .slots = step_.slots,
+                                          .previous = step_.results,
+                                          .slot_tokens = slot_tokens()};
+    note(check(record_tokens(arguments, stream()), "the kernel that records tokens"));
+  }
+
+  // Keeps the first fault. Nothing is launched after it.
+  void note(const Status& status) {
+    if (fault_.ok() && !status.ok()) fault_ = status;
+  }
+
+  bool has_work(const Buffer& buffer) const { return fault_.ok() && step_rows(buffer).count > 0; }
+
+  static void check_product(const Buffer& in, const Matrix& weights, const Buffer& out) {
+    TAKT_CHECK(in.precision == Precision::kWorking && in.rows == out.rows);
+    TAKT_CHECK(in.width == weights.inputs && out.width == weights.outputs);
+  }
+
+  void check_heads(const Buffer& buffer, int32_t heads) const {
+    TAKT_CHECK(buffer.rows == Rows::kTokens && buffer.precision == Precision::kWorking);
+    TAKT_CHECK(buffer.width == heads * config_.head_size);
+  }
+
+  RowsView all_rows(const Buffer& buffer) const {
+    return {.data = buffer.data,
+            .count = buffer.rows == Rows::kTokens ? config_.max_tokens : config_.max_sequences,
+            .width = buffer.width,
+            .is_float = buffer.precision == Precision::kFull};
+  }
+
+  RowsView step_rows(const Buffer& buffer) const {
+    RowsView view = all_rows(buffer);
+    view.count = buffer.rows == Rows::kTokens ? step_.token_count : step_.sample_count;
+    return view;
+  }
+
+  // A sampling block fills a multiprocessor, so more rows than those would never be in use.
+  RowsView sample_scratch() const {
+    return {.data = sample_scratch_.get(),
+            .count = std::min(config_.max_sequences, device_.multiprocessors),
+            .width = config_.vocabulary_size,
+            .is_float = true};
+  }
+
+  int32_t block_shift() const {
+    return std::countr_zero(static_cast<uint32_t>(config_.block_size));
+  }
+
+  int64_t block_elements() const {
+    return int64_t{config_.kv_heads} * config_.block_size * config_.head_size;
+  }
+
+  // The pool holds each layer's keys and then its values, and after the last layer the token ids.
+  uint16_t* cache_plane(int32_t index) const {
+    return as<uint16_t>(cache_) + (block_elements() * cache_blocks_ * index);
+  }
+
+  TokenId* slot_tokens() const {
+    return reinterpret_cast<TokenId*>(cache_plane(2 * config_.layers));
+  }
+
+  KvCache layer_cache(int32_t layer) const {
+    TAKT_CHECK(layer >= 0 && layer < config_.layers);
+    return {.keys = cache_plane(2 * layer),
+            .values = cache_plane((2 * layer) + 1),
+            .kv_heads = config_.kv_heads,
+            .head_size = config_.head_size,
+            .block_shift = block_shift()};
+  }
+
+  OpsConfig config_;
+  CudaOptions options_;
+  DeviceInfo device_;
+  MemoryInfo memory_at_start_;
+  StreamHandle stream_;
+  std::unique_ptr<Gemm> gemm_;
+  WeightStore weights_;
+  AttentionPlanner planner_;
+  StepQueue steps_;
+
+  std::vector<DeviceMemory> buffers_;
+  DeviceMemory frequencies_;
+  DeviceMemory partial_values_;
+  DeviceMemory partial_softmax_;
+  DeviceMemory split_counters_;
+  DeviceMemory sample_scratch_;
+  DeviceMemory cache_;
+  int32_t cache_blocks_ = 0;
+
+  DeviceStep step_;  // the one being launched
+  Status fault_;
+};
+
+}  // namespace
+}  // namespace cuda
+
+Result<std::string> find_cuda_device() {
+  TAKT_ASSIGN_OR_RETURN(const cuda::DeviceInfo device, cuda::query_device());
+  return device.name;
+}
+
+Result<std::unique_ptr<Ops>> make_cuda_ops(const OpsConfig& config, const CudaOptions& options) {
+  const bool is_share = options.memory_utilization > 0 && options.memory_utilization <= 1;
+  if (!is_share) return invalid_argument("gpu-memory-utilization must be above 0 and at most 1");
+  TAKT_RETURN_IF_ERROR(cuda::check_config(config));
+  TAKT_ASSIGN_OR_RETURN(cuda::DeviceInfo device, cuda::query_device());
+  auto ops = std::make_unique<cuda::CudaOps>(config, options, std::move(device));
+  TAKT_RETURN_IF_ERROR(ops->initialise());
+  return ops;
+}
+
+}  // namespace takt
