@@ -108,7 +108,8 @@ TEST(Tokenizer, ReadsMergesAsStringsAndAModelWithoutAType) {
   Json patch = expected.at("patch");
   patch["model"] = {{"type", nullptr}, {"merges", Json::array({"#version: 0.2"})}};
   for (const Json& pair : pairs) {
-    patch["model"]["merges"].push_back(pair[0].get<std::string>() + " " + pair[1].get<std::string>());
+    patch["model"]["merges"].push_back(pair[0].get<std::string>() + " " +
+                                       pair[1].get<std::string>());
   }
   expect_golden(**load_patched(patch), expected);
 }
@@ -176,12 +177,13 @@ TEST(Tokenizer, NormalizesAMegabyteOfMarks) {
   constexpr size_t kHalf = 1 << 19;
   const auto tokenizer = load_style("qwen");
   const Tokens tokens = *tokenizer->encode(repeat("\u0307\u0323", 2 * kHalf), false);
-  EXPECT_TRUE(tokenizer->decode(tokens, false) == repeat("\u0323", kHalf) + repeat("\u0307", kHalf));
+  EXPECT_TRUE(tokenizer->decode(tokens, false) ==
+              repeat("\u0323", kHalf) + repeat("\u0307", kHalf));
 }
 
 TEST(Tokenizer, StripsAroundARunOfWhiteSpaceTokens) {
-  const Loaded tokenizer = load_patched(Json::parse(
-      R"({"added_tokens": [{"content": "\t\t", "lstrip": true, "rstrip": true}]})"));
+  const Loaded tokenizer = load_patched(
+      Json::parse(R"({"added_tokens": [{"content": "\t\t", "lstrip": true, "rstrip": true}]})"));
   EXPECT_EQ((*tokenizer)->encode(std::string(1 << 20, '\t'), false)->size(), 1 << 19);
 }
 
@@ -237,7 +239,8 @@ TEST(TokenizerFile, RefusesByName) {
 }
 
 TEST(TokenizerFile, RefusesPatternsThatPcre2WouldReadDifferently) {
-  for (const char* pattern : {R"(\w+)", R"(\h)", "[a[b]]", "[a&&b]", "a{1,3}+", "a{,3}", "(?m:.)"}) {
+  for (const char* pattern :
+       {R"(\w+)", R"(\h)", "[a[b]]", "[a&&b]", "a{1,3}+", "a{,3}", "(?m:.)"}) {
     expect_refused(load_patched(split_by(pattern)), "is not supported in a pattern");
   }
   expect_refused(load_patched(split_by("(a")), "bad pattern");
