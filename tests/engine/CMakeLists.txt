@@ -6,3 +6,7 @@ target_link_libraries(takt_simulation PUBLIC takt_engine)
 takt_test(engine
   SOURCES engine_test.cpp pipeline_test.cpp simulation_test.cpp
   LIBRARIES takt_simulation)
+
+takt_test(invariance
+  SOURCES invariance_test.cpp
+  LIBRARIES takt_simulation takt_backend_cpu takt_test_support)

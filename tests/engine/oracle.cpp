@@ -65,10 +65,10 @@ Output Oracle::solo_run(const Request& request) {
     sample.position = length;
     const SampleResult result = draw(context, sample, biases);
     output.tokens.push_back(result.token);
-    output.logprobs.push_back(request.sampling.logprobs >= 0 ? result.logprob : 0);
-    for (int32_t i = 0; i < request.sampling.logprobs; ++i) {
-      output.logprobs.push_back(result.top[i].logprob);
-    }
+    output.logprobs.push_back(
+        {.token = result.token, .logprob = request.sampling.logprobs >= 0 ? result.logprob : 0});
+    std::copy_n(result.top.begin(), std::max(request.sampling.logprobs, 0),
+                std::back_inserter(output.logprobs));
     if (std::ranges::count(request.stop_tokens, result.token) > 0) break;
     append(result.token);
   }

@@ -17,7 +17,7 @@ void require(bool holds, std::string_view rule);
 
 struct Output {
   std::vector<TokenId> tokens;
-  std::vector<float> logprobs;  // each token's, then its alternatives'
+  std::vector<TokenLogprob> logprobs;  // each token's, then its alternatives'
 
   bool operator==(const Output&) const = default;
 };

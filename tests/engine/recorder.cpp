@@ -47,8 +47,8 @@ void Recorder::record(const Event& event) {
     history.finish = generated->finish;
     history.token_times.push_back(event.at);
     history.output.tokens.push_back(generated->token);
-    history.output.logprobs.push_back(generated->logprob);
-    for (const TokenLogprob& top : generated->top) history.output.logprobs.push_back(top.logprob);
+    history.output.logprobs.push_back({.token = generated->token, .logprob = generated->logprob});
+    for (const TokenLogprob& top : generated->top) history.output.logprobs.push_back(top);
   } else {
     ++history.preemptions;
   }

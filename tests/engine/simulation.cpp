@@ -56,9 +56,7 @@ class Simulation {
     for (bool busy = false; busy || next != scenario_.submissions.end(); ++tick_) {
       require(tick_ < kMaxTicks, "the engine makes progress");
       for (; next != scenario_.submissions.end() && next->tick == tick_; ++next) submit(*next);
-      for (const Scenario::Cancel& cancel : scenario_.cancels) {
-        if (cancel.tick == tick_) this->cancel(cancel.id);
-      }
+      send_cancels();
       check_stats();
       busy = transition();
       check_blocks();
@@ -132,6 +130,16 @@ class Simulation {
     if (expected != StatusCode::kOk) return;
     for (const Request& request : submission.requests) {
       live_[request.id] = {.request = &request, .expected = Oracle::solo_run(request)};
+    }
+  }
+
+  void send_cancels() {
+    for (const Scenario::Cancel& planned : scenario_.cancels) {
+      if (planned.tick == tick_) cancel(planned.id);
+    }
+    // A victim is in flight for one tick, which a cancel at a random time would seldom hit.
+    for (const auto& [id, held] : pipeline_.scheduler().sequences()) {
+      if (held.state == State::kPreempted && dice_.one_in(10)) cancel(id);
     }
   }
 
@@ -337,6 +345,8 @@ class Simulation {
     std::vector<int32_t> holders(limits_.num_blocks);
     for (const auto& [id, held] : pipeline_.scheduler().sequences()) {
       require(held.committed <= held.planned, "commits follow plans");
+      require(held.published * limits_.block_size <= held.committed,
+              "only committed blocks are published");
       require(held.state != State::kWaiting || held.blocks.empty(), "waiting holds no block");
       require(held.state == State::kWaiting || held.state == State::kRunning ||
                   held.steps_in_flight > 0,
