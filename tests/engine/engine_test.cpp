@@ -17,13 +17,12 @@
 namespace takt {
 namespace {
 
-constexpr EngineConfig kConfig = {
-    .scheduler = {.num_blocks = 24,
-                  .block_size = 4,
-                  .max_num_seqs = 4,
-                  .max_num_batched_tokens = 32},
-    .max_num_waiting_reqs = 4,
-    .max_num_waiting_tokens = 10'000};
+constexpr EngineConfig kConfig = {.scheduler = {.num_blocks = 24,
+                                                .block_size = 4,
+                                                .max_num_seqs = 4,
+                                                .max_num_batched_tokens = 32},
+                                  .max_num_waiting_reqs = 4,
+                                  .max_num_waiting_tokens = 10'000};
 
 Request make_request(RequestId id, int32_t prompt_length, int32_t max_tokens) {
   return {.id = id,

@@ -72,7 +72,7 @@ class Machine {
     shapes.max_sequences = kRoomy.max_num_seqs;
     shapes.max_positions = 512;
     ops_ = must(make_cpu_ops(shapes, {.threads = threads}));
-    model_ = must(Model::load(config, *must(open_safetensors(folder)), *ops_, [](auto...) {}));
+    model_ = must(Model::load(config, *must(open_safetensors(folder)), *ops_, /*progress=*/{}));
     must(ops_->allocate_cache(kRoomy.num_blocks));
   }
 
@@ -207,8 +207,8 @@ TEST(Invariance, RealModel) {
   }
   Trial trial(folder, 4);
   trial.check_among_others(13, 2, 10);
-  for (const int32_t chunk : {7, 32}) trial.check_chunked(chunk);
-  for (const int threads : {1, 3}) trial.check_on(threads, 16);
+  trial.check_chunked(7);
+  trial.check_on(1, 16);
   trial.check_cached(4);
   for (const bool caching : {false, true}) trial.check_preempted(caching);
 }

@@ -22,8 +22,8 @@ uint64_t slot_value(uint64_t context, TokenId token, int32_t position) {
 float unit(uint64_t hash) { return static_cast<float>(hash >> 40) * 0x1p-24F; }
 
 SampleResult draw(uint64_t context, const Sample& sample, std::span<const LogitBias> biases) {
-  const uint64_t key =
-      fold(fold(context, sampling_key(sample.sampling.seed, sample.position)), sample.prompt_length);
+  const uint64_t key = fold(fold(context, sampling_key(sample.sampling.seed, sample.position)),
+                            sample.prompt_length);
   std::array<float, Oracle::kVocabulary> logits{};
   for (TokenId token = 0; token < Oracle::kVocabulary; ++token) {
     logits[token] = unit(fold(key, token));

@@ -298,9 +298,9 @@ class Simulation {
       const bool stop = std::ranges::count(client.request->stop_tokens, expected.tokens.back()) > 0;
       require(got.finish == (stop ? FinishReason::kStop : FinishReason::kLength),
               "the finish reason is right");
-      count("stop right at min_tokens", stop && client.request->min_tokens > 0 &&
-                                            std::ssize(expected.tokens) ==
-                                                client.request->min_tokens + 1);
+      count("stop right at min_tokens",
+            stop && client.request->min_tokens > 0 &&
+                std::ssize(expected.tokens) == client.request->min_tokens + 1);
     }
     require(got.output == expected, "the output is that of a solo run");
     require(recorder_.steps - client.doomed_after_steps.value_or(recorder_.steps) <= 2,
