@@ -37,8 +37,8 @@ HWY_INLINE void add_element(const Work& work, ptrdiff_t element, Floats first, F
                             Floats (&sums)[kRows][2]) {
   TAKT_UNROLL for (int row = 0; row < kRows; ++row) {
     const Floats query = splat(work.queries[row][element]);
-    sums[row][0] = hn::MulAdd(query, first, sums[row][0]);
-    sums[row][1] = hn::MulAdd(query, second, sums[row][1]);
+    accumulate(query, first, sums[row][0]);
+    accumulate(query, second, sums[row][1]);
   }
 }
 
@@ -105,8 +105,8 @@ HWY_INLINE void mix(const Work& work, int pair, AttentionPart* parts) {
       values += half;
       TAKT_UNROLL for (int row = 0; row < kRows; ++row) {
         const Floats weight = splat(work.scores[row][slot]);
-        sums[row][0] = hn::MulAdd(weight, lows, sums[row][0]);
-        sums[row][1] = hn::MulAdd(weight, highs, sums[row][1]);
+        accumulate(weight, lows, sums[row][0]);
+        accumulate(weight, highs, sums[row][1]);
       }
     }
   }
@@ -115,8 +115,8 @@ HWY_INLINE void mix(const Work& work, int pair, AttentionPart* parts) {
       const Pairs values =
           load(work.tiles[slot / kTileSlots] + offset + (slot % kTileSlots * half));
       const Floats weight = splat(work.scores[row][slot]);
-      sums[row][0] = hn::MulAdd(weight, lows_of(values), sums[row][0]);
-      sums[row][1] = hn::MulAdd(weight, highs_of(values), sums[row][1]);
+      accumulate(weight, lows_of(values), sums[row][0]);
+      accumulate(weight, highs_of(values), sums[row][1]);
     }
     store(sums[row][0], parts[row].halves[0] + pair);
     store(sums[row][1], parts[row].halves[1] + pair);

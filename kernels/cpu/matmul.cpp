@@ -23,8 +23,13 @@ constexpr int kBandRows = 96;
 constexpr int kSliceFloats = 64 * 1024;
 // Panels that go through one slice before the next slice is taken. Their sums wait on the stack.
 constexpr int kGroupPanels = 256 / kPanelWidth;
+static_assert(kGroupPanels >= kTileRows && kBandRows % kTileRows == 0);
 
-// Some rows by one panel, over some of the inputs.
+// A tile that is bound by memory prefetches only this far ahead. The long look ahead is left to the
+// processor's own prefetcher, which keeps more requests in flight than instructions can.
+constexpr int kNearPrefetchBytes = 256;
+
+// Some rows by one panel, or by a few evenly spaced ones, over some of the inputs.
 struct Tile {
   Activations in;
   const Pair* weights;
@@ -32,8 +37,10 @@ struct Tile {
   const float* earlier;  // [rows][kPanelWidth] sums over the inputs before these, or null
   Activations out;
   bool apply_gate;
-  const char* prefetch;  // moves on by prefetch_step bytes with each cache line of weights
+  const char* prefetch;  // moves on by prefetch_step bytes with each turn of the inner loop
   ptrdiff_t prefetch_step;
+  ptrdiff_t weights_spacing;  // from one of the tile's panels to the next
+  ptrdiff_t out_spacing;
 };
 
 HWY_INLINE Floats silu(Floats x) {
@@ -43,70 +50,92 @@ HWY_INLINE Floats silu(Floats x) {
 }
 
 template <int kRows>
-HWY_INLINE void add_input(const Tile& tile, ptrdiff_t input, Floats (&sums)[kRows][2]) {
-  const Pairs weights = load(tile.weights + (input * kLanes));
+HWY_INLINE void add_input(const float* const (&rows)[kRows], const Pair* panel, ptrdiff_t input,
+                          Floats (&sums)[kRows][2]) {
+  const Pairs weights = load(panel + (input * kLanes));
   const Floats lows = lows_of(weights);
   const Floats highs = highs_of(weights);
   TAKT_UNROLL for (int row = 0; row < kRows; ++row) {
-    const Floats value = splat(tile.in.row(row)[input]);
-    sums[row][0] = hn::MulAdd(value, lows, sums[row][0]);
-    sums[row][1] = hn::MulAdd(value, highs, sums[row][1]);
+    const Floats value = splat(rows[row][input]);
+    accumulate(value, lows, sums[row][0]);
+    accumulate(value, highs, sums[row][1]);
   }
 }
 
-constexpr int kInputsPerLine = kCacheLineBytes / sizeof(Pair) / kLanes;
-// Longer unrolling gains nothing and costs code.
-constexpr int kInputsPerTurn = HWY_MIN(kInputsPerLine, 4);
+// A turn of the inner loop takes a cache line of each panel, unless vectors are very short.
+constexpr int kInputsPerTurn = HWY_MIN(kCacheLineBytes / sizeof(Pair) / kLanes, 4);
+constexpr int kTurnBytes = sizeof(Pair) * kLanes * kInputsPerTurn;
 
 template <int kRows>
-HWY_NOINLINE void multiply_tile(const Tile& tile) {
-  Floats sums[kRows][2];
-  TAKT_UNROLL for (ptrdiff_t row = 0; row < kRows; ++row) {
-    const bool first = tile.earlier == nullptr;
-    sums[row][0] = first ? splat(0) : load(tile.earlier + (row * kPanelWidth));
-    sums[row][1] = first ? splat(0) : load(tile.earlier + (row * kPanelWidth) + kLanes);
-  }
-  const char* prefetch = tile.prefetch;
-  ptrdiff_t input = 0;
-  for (; input + kInputsPerTurn <= tile.inputs; input += kInputsPerTurn) {
-    hwy::Prefetch(prefetch);
-    prefetch += tile.prefetch_step;
-    TAKT_UNROLL for (int i = 0; i < kInputsPerTurn; ++i) add_input(tile, input + i, sums);
-  }
-  for (; input < tile.inputs; ++input) add_input(tile, input, sums);
-  const Activations out = tile.out;
-  if (tile.apply_gate) {
-    TAKT_UNROLL for (int row = 0; row < kRows; ++row) {
+HWY_INLINE void store_sums(const Floats (&sums)[kRows][2], bool apply_gate, Activations out) {
+  TAKT_UNROLL for (int row = 0; row < kRows; ++row) {
+    if (apply_gate) {
       store(hn::Mul(silu(sums[row][0]), sums[row][1]), out.row(row));
-    }
-  } else {
-    TAKT_UNROLL for (int row = 0; row < kRows; ++row) {
+    } else {
       store(sums[row][0], out.row(row));
       store(sums[row][1], out.row(row) + kLanes);
     }
   }
 }
 
-template <int kRows = kTileRows>
+template <int kRows, int kPanels>
+HWY_NOINLINE void multiply_tile(const Tile& tile) {
+  const float* rows[kRows];
+  Floats sums[kPanels][kRows][2];
+  TAKT_UNROLL for (ptrdiff_t row = 0; row < kRows; ++row) {
+    rows[row] = tile.in.row(row);
+    asm("" : "+r"(rows[row]));  // keeps it in a register, rather than derived anew for each input
+    TAKT_UNROLL for (auto& panel : sums) panel[row][0] = panel[row][1] = splat(0);
+    if (kPanels == 1 && tile.earlier != nullptr) {
+      sums[0][row][0] = load(tile.earlier + (row * kPanelWidth));
+      sums[0][row][1] = load(tile.earlier + (row * kPanelWidth) + kLanes);
+    }
+  }
+  const char* prefetch = tile.prefetch;
+  ptrdiff_t input = 0;
+  for (; input + kInputsPerTurn <= tile.inputs; input += kInputsPerTurn) {
+    TAKT_UNROLL for (int panel = 0; panel < kPanels; ++panel) {
+      const Pair* weights = tile.weights + (panel * tile.weights_spacing);
+      hwy::Prefetch(prefetch + (panel * tile.weights_spacing * sizeof(Pair)));
+      TAKT_UNROLL for (int i = 0; i < kInputsPerTurn; ++i) {
+        add_input(rows, weights, input + i, sums[panel]);
+      }
+    }
+    prefetch += tile.prefetch_step;
+  }
+  for (; input < tile.inputs; ++input) {
+    TAKT_UNROLL for (int panel = 0; panel < kPanels; ++panel) {
+      add_input(rows, tile.weights + (panel * tile.weights_spacing), input, sums[panel]);
+    }
+  }
+  TAKT_UNROLL for (int panel = 0; panel < kPanels; ++panel) {
+    const Activations out = {tile.out.data + (panel * tile.out_spacing), tile.out.stride};
+    store_sums(sums[panel], tile.apply_gate, out);
+  }
+}
+
+// With few rows, the registers to spare hold more panels. One core reads several distant streams
+// of memory about half as fast again as it reads one.
+constexpr int wide_tile_panels(int rows) { return HWY_MAX(kTileRows / rows, 1); }
+
+template <bool kWide, int kRows = kTileRows>
 HWY_INLINE void multiply_rows(int rows, const Tile& tile) {
   if constexpr (kRows > 1) {
-    if (rows < kRows) return multiply_rows<kRows - 1>(rows, tile);
+    if (rows < kRows) return multiply_rows<kWide, kRows - 1>(rows, tile);
   }
-  multiply_tile<kRows>(tile);
+  multiply_tile<kRows, kWide ? wide_tile_panels(kRows) : 1>(tile);
 }
 
 // A band of rows by one panel. `tile` describes the band's first tile.
 void multiply_band(int rows, Tile tile, const Pair* next_weights) {
   const int tiles = divide_up(rows, kTileRows);
-  // The tiles share out the fetching of the next weights, so memory is busy all the while. A lone
-  // tile is bound by memory, and runs a fixed distance behind its fetches.
-  constexpr int kTurnBytes = kInputsPerTurn * kLanes * sizeof(Pair);
+  // The tiles share out the fetching of the next weights, so that memory is busy all the while.
   tile.prefetch_step = divide_up(kTurnBytes, tiles);
-  tile.prefetch = tiles == 1 ? reinterpret_cast<const char*>(tile.weights) + 2048
+  tile.prefetch = tiles == 1 ? reinterpret_cast<const char*>(tile.weights) + kNearPrefetchBytes
                              : reinterpret_cast<const char*>(next_weights);
   for (int left = tiles; left > 0; --left) {
     const int tile_rows = divide_up(rows, left);  // 16 rows are 6 + 5 + 5: no tile lacks chains
-    multiply_rows(tile_rows, tile);
+    multiply_rows<false>(tile_rows, tile);
     rows -= tile_rows;
     tile.in.data = tile.in.row(tile_rows);
     tile.out.data = tile.out.row(tile_rows);
@@ -114,6 +143,8 @@ void multiply_band(int rows, Tile tile, const Pair* next_weights) {
     tile.prefetch += tile.prefetch_step * (tile.inputs / kInputsPerTurn);
   }
 }
+
+ptrdiff_t panel_outputs(const Matmul& product) { return product.gated ? kLanes : kPanelWidth; }
 
 const Pair* weights_at(const Matmul& product, ptrdiff_t panel, int input) {
   return product.weights + (((panel * product.inputs) + input) * kLanes);
@@ -123,7 +154,7 @@ const Pair* weights_at(const Matmul& product, ptrdiff_t panel, int input) {
 void multiply_group(const Matmul& product, int row, int rows, int panel_begin, int panel_end) {
   alignas(kCacheLineBytes) float sums[kGroupPanels][kBandRows * kPanelWidth];
   const int slice = divide_up(product.inputs, divide_up(product.inputs, kSliceFloats / rows));
-  const ptrdiff_t out_width = product.gated ? kLanes : kPanelWidth;
+  const ptrdiff_t out_width = panel_outputs(product);
   for (int input = 0; input < product.inputs; input += slice) {
     const bool last = input + slice >= product.inputs;
     for (int panel = panel_begin; panel < panel_end; ++panel) {
@@ -148,11 +179,42 @@ void multiply_group(const Matmul& product, int row, int rows, int panel_begin, i
 // Bands are whole tiles, and as even as that allows.
 int band_rows(int rows) { return round_up(divide_up(rows, divide_up(rows, kBandRows)), kTileRows); }
 
+// With `panels` panels to a tile, wide piece i is panels i, i + spacing, i + 2 * spacing and so on:
+// a run of pieces reads that many long streams. Panels that are left over are a piece each.
+void multiply_wide(const Matmul& product, int piece, int piece_end) {
+  const int panels = wide_tile_panels(product.rows);
+  const int spacing = product.panels / panels;
+  for (; piece < std::min(piece_end, spacing); ++piece) {
+    const Pair* weights = weights_at(product, piece, 0);
+    const Tile tile = {
+        .in = product.in,
+        .weights = weights,
+        .inputs = product.inputs,
+        .out = {product.out.data + (piece * panel_outputs(product)), product.out.stride},
+        .apply_gate = product.gated,
+        .prefetch = reinterpret_cast<const char*>(weights) + kNearPrefetchBytes,
+        .prefetch_step = kTurnBytes,
+        .weights_spacing = ptrdiff_t{spacing} * product.inputs * kLanes,
+        .out_spacing = spacing * panel_outputs(product)};
+    multiply_rows<true>(product.rows, tile);
+  }
+  const int skipped = spacing * (panels - 1);
+  if (piece < piece_end)
+    multiply_group(product, 0, product.rows, piece + skipped, piece_end + skipped);
+}
+
 int count_pieces(const Matmul& product) {
-  return product.rows == 0 ? 0 : divide_up(product.rows, band_rows(product.rows)) * product.panels;
+  if (product.rows == 0) return 0;
+  const int panels = wide_tile_panels(product.rows);
+  if (panels > 1) return (product.panels / panels) + (product.panels % panels);
+  return divide_up(product.rows, band_rows(product.rows)) * product.panels;
 }
 
 void multiply_pieces(const Matmul& product, int piece, int piece_end) {
+  if (wide_tile_panels(product.rows) > 1) {
+    multiply_wide(product, piece, piece_end);
+    return;
+  }
   const int band = band_rows(product.rows);
   while (piece < piece_end) {
     const int row = piece / product.panels * band;

@@ -21,8 +21,8 @@ struct Matmul {
   bool gated;
 };
 
-// The product is made of independent pieces, each a panel by a band of rows. Neighbouring pieces
-// are cheapest to compute together.
+// The product is made of independent pieces, each some rows by some panels. Neighbouring pieces are
+// cheapest to compute one after the other.
 int matmul_pieces(const Matmul& product);
 void matmul(const Matmul& product, int piece_begin, int piece_end);
 

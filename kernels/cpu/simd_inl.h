@@ -44,6 +44,16 @@ HWY_INLINE Floats highs_of(Pairs pairs) {
   return hn::BitCast(FloatTag(), hn::And(pairs, hn::Set(PairTag(), 0xffff0000)));
 }
 
+// sum += a * b. An AVX2 tile needs all 16 registers, and left to itself GCC overwrites a factor
+// instead of the sum and then spills, which halves the speed.
+HWY_INLINE void accumulate(Floats a, Floats b, Floats& sum) {
+#if HWY_TARGET == HWY_AVX2
+  asm("vfmadd231ps %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
 // e^x for x <= 0, to about 2 ulp. Highway's Exp() does not fit: it turns NaN into 0, which would
 // hide a fault, and returns subnormals, which slow each later multiplication a hundredfold on some
 // processors. Here NaN stays NaN and results below e^-70 are 0.

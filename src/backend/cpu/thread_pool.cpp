@@ -68,39 +68,59 @@ ThreadPool::~ThreadPool() {
 
 void ThreadPool::run(int count, const void* body, Call call) {
   if (count <= 0) return;
-  if (count == 1 || threads_ == 1) {
+  if (count == 1 || threads() == 1) {
     call(body, 0, count, 0);
     return;
   }
-  count_ = count;
   body_ = body;
   call_ = call;
   unfinished_.store(count, std::memory_order_relaxed);
-  unclaimed_ = count;
+  int32_t begin = 0;
+  for (int thread = 0; thread < threads(); ++thread) {
+    const int32_t end = begin + (count / threads()) + (thread < count % threads() ? 1 : 0);
+    shares_[thread].unclaimed.store({begin, end}, std::memory_order_release);
+    begin = end;
+  }
+  ++loops_;
   work_posted_.notify();
   drain(0);
   work_finished_.await([this] { return unfinished_.load() == 0; });
 }
 
-void ThreadPool::drain(int thread) {
+// Returns how many items it ran.
+int ThreadPool::drain_share(int owner, int thread) {
+  std::atomic<Range>& unclaimed = shares_[owner].unclaimed;
   int finished = 0;
-  int left = unclaimed_.load();
-  while (left > 0) {
-    // Long ranges first, for long streams from memory; single items last, so that all end together.
-    const int taken = std::max(1, left / (2 * threads_));
-    if (!unclaimed_.compare_exchange_weak(left, left - taken)) continue;
-    call_(body_, count_ - left, count_ - left + taken, thread);
-    finished += taken;
-    left = unclaimed_.load();
+  Range left = unclaimed.load();
+  while (left.begin < left.end) {
+    // Long ranges first and single items last, so that the threads finish together.
+    const int32_t count = std::max(1, (left.end - left.begin) / 4);
+    const int32_t begin = owner == thread ? left.begin : left.end - count;
+    const Range rest = owner == thread ? Range{begin + count, left.end} : Range{left.begin, begin};
+    if (!unclaimed.compare_exchange_weak(left, rest)) continue;
+    call_(body_, begin, begin + count, thread);
+    finished += count;
+    left = unclaimed.load();
   }
-  if (finished > 0 && unfinished_.fetch_sub(finished) == finished) work_finished_.notify();
+  return finished;
+}
+
+void ThreadPool::drain(int thread) {
+  for (int i = 0; i < threads(); ++i) {
+    const int finished = drain_share((thread + i) % threads(), thread);
+    if (finished > 0 && unfinished_.fetch_sub(finished) == finished) {
+      work_finished_.notify();
+      return;
+    }
+  }
 }
 
 void ThreadPool::work(int thread) {
   pthread_setname_np(pthread_self(), "takt-compute");
   while (!stopping_) {
+    const uint64_t seen = loops_.load();
     drain(thread);
-    work_posted_.await([this] { return unclaimed_.load() > 0 || stopping_.load(); });
+    work_posted_.await([&] { return loops_.load() != seen || stopping_.load(); });
   }
 }
 

@@ -14,8 +14,9 @@ namespace takt::cpu {
 
 // Runs loops of a few microseconds and up on the calling thread and some workers.
 //
-// Threads claim items as they go, and a loop waits only for claimed items. So a worker that is
-// asleep or has lost its core holds nothing up: the others do its share.
+// Each thread works through a share of the items from its front, which keeps its memory accesses in
+// long runs, and then takes from the back of the others' shares. A loop waits only for items that
+// have been claimed, so a worker that is asleep or has no core holds nothing up.
 class ThreadPool {
  public:
   static constexpr int kMaxThreads = 1024;
@@ -24,7 +25,7 @@ class ThreadPool {
   static Result<std::unique_ptr<ThreadPool>> start(int threads);
   ~ThreadPool();
 
-  int threads() const { return threads_; }
+  int threads() const { return static_cast<int>(shares_.size()); }
   // How many workers are asleep. All are, soon after the last loop.
   int sleeping() const { return work_posted_.sleepers(); }
 
@@ -62,24 +63,32 @@ class ThreadPool {
     std::condition_variable changed_;
   };
 
-  explicit ThreadPool(int threads) : threads_(threads) {}
+  struct alignas(8) Range {
+    int32_t begin;
+    int32_t end;
+  };
+
+  struct alignas(64) Share {
+    std::atomic<Range> unclaimed = Range{0, 0};
+  };
+
+  explicit ThreadPool(int threads) : shares_(static_cast<size_t>(threads)) {}
   void run(int count, const void* body, Call call);
+  int drain_share(int owner, int thread);
   void drain(int thread);
   void work(int thread);
 
-  // The loop in progress, in one cache line. Its plain fields are read only with an item claimed,
-  // and so while the caller is still waiting.
-  alignas(64) std::atomic<int> unclaimed_ = 0;
-  std::atomic<int> unfinished_ = 0;
+  std::vector<Share> shares_;  // [thread]
+  std::vector<std::thread> workers_;
+  Signal work_posted_;
+  Signal work_finished_;
+
+  // body_ and call_ are read only with an item claimed, and so while the caller is still waiting.
+  alignas(64) std::atomic<uint64_t> loops_ = 0;
   std::atomic<bool> stopping_ = false;
-  int count_ = 0;
   const void* body_ = nullptr;
   Call call_ = nullptr;
-
-  int threads_;
-  std::vector<std::thread> workers_;
-  alignas(64) Signal work_posted_;
-  Signal work_finished_;
+  alignas(64) std::atomic<int> unfinished_ = 0;
 };
 
 }  // namespace takt::cpu
