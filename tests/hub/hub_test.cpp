@@ -65,7 +65,7 @@ class Hub : public testing::Test {
     hub.publish(kFirst, files);
   }
 
-  ~Hub() override { fs::remove_all(root); }
+  void TearDown() override { fs::remove_all(root); }
 
   static Result<fs::path> resolve(const Progress& progress = {}) {
     return resolve_model({"acme/tiny"}, progress);

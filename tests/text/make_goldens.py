@@ -42,7 +42,12 @@ LLAMA3 = (
 
 
 def byte_level(*, regex: bool = False, space: bool = False) -> Json:
-    return {"type": "ByteLevel", "add_prefix_space": space, "trim_offsets": True, "use_regex": regex}
+    return {
+        "type": "ByteLevel",
+        "add_prefix_space": space,
+        "trim_offsets": True,
+        "use_regex": regex,
+    }
 
 
 def split(pattern: Json, behavior: str = "Isolated", *, invert: bool = False) -> Json:
@@ -60,7 +65,8 @@ def added(content: str, *flags: str) -> Json:
 
 def template(*items: str) -> Json:
     single = [
-        {"Sequence" if item == "A" else "SpecialToken": {"id": item, "type_id": 0}} for item in items
+        {"Sequence" if item == "A" else "SpecialToken": {"id": item, "type_id": 0}}
+        for item in items
     ]
     specials = {
         name: {"id": name, "ids": [index], "tokens": [name]}
@@ -72,13 +78,16 @@ def template(*items: str) -> Json:
 def styles() -> dict[str, Json]:
     """Each is a JSON merge patch for the base tokenizer."""
     no_controls = {"vocab": dict.fromkeys("\u0104\u0106\u0113")}  # bytes 4, 6 and 19
-    result = {
+    result: dict[str, Json] = {
         "gpt2": {"pre_tokenizer": byte_level(regex=True), "post_processor": byte_level()},
         "llama3": steps(split({"Regex": LLAMA3}), byte_level())
         | {
             # No merge makes this token, so only ignore_merges can reach it.
             "model": {"ignore_merges": True, "vocab": {"\u0120sword": 700}},
-            "post_processor": {"type": "Sequence", "processors": [byte_level(), template("<s>", "A")]},
+            "post_processor": {
+                "type": "Sequence",
+                "processors": [byte_level(), template("<s>", "A")],
+            },
         },
         "qwen": steps(split({"Regex": LLAMA3.replace("{1,3}", "")}), byte_level())
         | {"normalizer": {"type": "NFC"}, "model": {"continuing_subword_prefix": ""}},
@@ -170,7 +179,7 @@ def main() -> None:
     goldens = {}
     for name, patch in styles().items():
         tokenizer = Tokenizer.from_str(json.dumps(merge_patch(base, patch)))
-        golden = {"patch": patch} | expectations(tokenizer)
+        golden: Json = {"patch": patch} | expectations(tokenizer)
         noise = [rng.randrange(720) for _ in range(30)]
         rows = golden["ids"][14:18] if name == "added_tokens" else []
         goldens[name] = golden | {"decodings": decodings(tokenizer, [noise, *rows])}
