@@ -37,7 +37,10 @@ TRAINED = {"original_max_position_embeddings": 512}
 SCALINGS: dict[str, tuple[str, dict[str, Any]]] = {
     "default": ("default", {}),
     "linear": ("linear", {"factor": 4.0}),
-    "llama3": ("llama3", {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0} | TRAINED),
+    "llama3": (
+        "llama3",
+        {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0} | TRAINED,
+    ),
     "yarn": ("yarn", {"factor": 4.0} | TRAINED),
     "yarn-tuned": (
         "yarn",
