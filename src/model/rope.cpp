@@ -12,6 +12,8 @@ namespace {
 constexpr double kTurn = 2 * std::numbers::pi;
 constexpr double kLeastFactor = 1e-3;
 constexpr double kMostFactor = 1e6;
+constexpr double kLeastTheta = 2;
+constexpr double kMostTheta = 1e15;
 
 // Every scaling slows each pair by some share, from 0 to 1, of the whole factor.
 float slow_down(float frequency, double factor, double share) {
@@ -102,6 +104,16 @@ Status check_whole_heads_turn(const JsonObject& json) {
   return {};
 }
 
+// A rope_scaling added by hand hides all of rope_parameters, and would lose the theta there.
+Status check_no_other_theta(const JsonObject& json, double theta) {
+  if (!json.has("rope_parameters")) return {};
+  TAKT_ASSIGN_OR_RETURN(const JsonObject rope, json.object("rope_parameters"));
+  TAKT_ASSIGN_OR_RETURN(const double other,
+                        rope.number("rope_theta", kLeastTheta, kMostTheta, theta));
+  if (other == theta) return {};
+  return rope.error("rope_theta", "hidden by rope_scaling; move the scaling into rope_parameters");
+}
+
 // In float32 at each step, which is how the model was trained.
 std::vector<float> plain_frequencies(double theta, int32_t head_size) {
   std::vector<float> frequencies;
@@ -115,8 +127,6 @@ std::vector<float> plain_frequencies(double theta, int32_t head_size) {
 }  // namespace
 
 Status read_rope(const JsonObject& json, ModelConfig& config) {
-  constexpr double kLeastTheta = 2;
-  constexpr double kMostTheta = 1e15;
   TAKT_RETURN_IF_ERROR(check_whole_heads_turn(json));
   TAKT_ASSIGN_OR_RETURN(double theta, json.number("rope_theta", kLeastTheta, kMostTheta, 1e4));
   for (const char* key : {"rope_scaling", "rope_parameters"}) {
@@ -128,6 +138,7 @@ Status read_rope(const JsonObject& json, ModelConfig& config) {
       if (rope.object(member).ok()) return rope.error(member, "RoPE by layer is not supported");
     }
     TAKT_ASSIGN_OR_RETURN(theta, rope.number("rope_theta", kLeastTheta, kMostTheta, theta));
+    TAKT_RETURN_IF_ERROR(check_no_other_theta(json, theta));
     config.rope_frequencies = plain_frequencies(theta, config.head_size);
     return apply_scaling(json, rope, theta, config);
   }

@@ -111,6 +111,8 @@ TEST(ModelConfig, RefusesWhatWouldBeComputedWrongly) {
       {R"("rope_scaling": {"rope_type": "new"})", R"(rope_scaling.rope_type: "new" is not)"},
       {R"("rope_scaling": {"type": "dynamic", "factor": 2})", "rope_scaling.type: \"dynamic"},
       {R"("rope_scaling": {"factor": 2})", "rope_scaling.type: missing"},
+      {R"("rope_scaling": {"type": "linear", "factor": 2}, "rope_parameters": {"rope_theta": 5e5})",
+       "rope_parameters.rope_theta: hidden by rope_scaling"},
       {R"("model_type": "mistral", "sliding_window": 2047)", "sliding_window: a window of 2047"},
       {R"("model_type": "mistral", "max_position_embeddings": 4097)", "sliding_window: a window"},
   });
