@@ -1,0 +1,166 @@
+// The runtime API: kernels, and the entry points that nvcc's generated code calls.
+
+#include <cuda_runtime_api.h>
+
+#include "runtime/device.h"
+#include "runtime/launch_rules.h"
+
+namespace takt::emulator {
+namespace {
+
+// The arguments are copied now, as CUDA does.
+void start_kernel(Device& device, const cudaLaunchConfig_t& config, const void* function,
+                  void** arguments) {
+  const Kernel& kernel = device.modules.kernel(function);
+  Launch launch = configure_launch(device.card, kernel, config);
+  launch.parameters.resize(kernel.program.parameter_bytes, std::byte{kPoison});
+  for (const Parameter& parameter : kernel.program.parameters) {
+    std::memcpy(&launch.parameters[parameter.offset], *arguments++, parameter.bytes);
+  }
+  device.streams.enqueue(config.stream,
+                         [&device, ready = std::move(launch)] { device.scheduler.run(ready); });
+}
+
+void set_max_dynamic_shared(const Card& card, Kernel& kernel, int bytes) {
+  const uint32_t most = card.max_block_shared_bytes() - kernel.program.static_shared_bytes;
+  if (bytes < 0 || static_cast<uint32_t>(bytes) > most) {
+    fail(cudaErrorInvalidValue, kernel.program.name, ": ", bytes,
+         " bytes of dynamic shared memory, and the card has room for ", most);
+  }
+  kernel.max_dynamic_shared_bytes = static_cast<uint32_t>(bytes);
+}
+
+// The <<<...>>> of launches whose arguments are still being evaluated.
+std::vector<cudaLaunchConfig_t>& pending_configurations() {
+  thread_local std::vector<cudaLaunchConfig_t> configurations;
+  return configurations;
+}
+
+}  // namespace
+
+extern "C" {
+
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* function,
+                                void** arguments) {
+  return api_call([&](Device& device) { start_kernel(device, *config, function, arguments); });
+}
+
+cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void** arguments,
+                             size_t shared_bytes, cudaStream_t stream) {
+  const cudaLaunchConfig_t config{grid, block, shared_bytes, stream};
+  return api_call([&](Device& device) { start_kernel(device, config, function, arguments); });
+}
+
+cudaError_t cudaFuncSetAttribute(const void* function, cudaFuncAttribute attribute, int value) {
+  return api_call([&](Device& device) {
+    Kernel& kernel = device.modules.kernel(function);
+    if (attribute == cudaFuncAttributeMaxDynamicSharedMemorySize) {
+      set_max_dynamic_shared(device.card, kernel, value);
+    } else if (attribute == cudaFuncAttributeNonPortableClusterSizeAllowed) {
+      kernel.allows_large_clusters = value != 0;
+    } else if (attribute != cudaFuncAttributePreferredSharedMemoryCarveout) {
+      fail(cudaErrorNotSupported, "attribute ", attribute, " is not emulated");
+    }
+  });
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* function) {
+  return api_call([&](Device& device) {
+    const Kernel& kernel = device.modules.kernel(function);
+    cudaFuncAttributes& out = output(attributes) = {};
+    out.sharedSizeBytes = kernel.program.static_shared_bytes;
+    out.localSizeBytes = kernel.program.local_bytes;
+    out.maxThreadsPerBlock = static_cast<int>(kernel.max_threads);
+    out.numRegs = static_cast<int>(kernel.registers_per_thread);
+    out.ptxVersion = kernel.architecture;
+    out.binaryVersion = device.card.capability;
+    out.maxDynamicSharedSizeBytes = static_cast<int>(kernel.max_dynamic_shared_bytes);
+  });
+}
+
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks,
+                                                                   const void* function,
+                                                                   int threads, size_t shared_bytes,
+                                                                   unsigned /*flags*/) {
+  return api_call([&](Device& device) {
+    output(blocks) = static_cast<int>(
+        resident_blocks(device.card, device.modules.kernel(function), threads, shared_bytes));
+  });
+}
+
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* function,
+                                                          int threads, size_t shared_bytes) {
+  return cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(blocks, function, threads,
+                                                                shared_bytes, cudaOccupancyDefault);
+}
+
+// An upper bound: a real card loses the multiprocessors left over in each of its clusters' groups.
+cudaError_t cudaOccupancyMaxActiveClusters(int* clusters, const void* function,
+                                           const cudaLaunchConfig_t* config) {
+  return api_call([&](Device& device) {
+    const Kernel& kernel = device.modules.kernel(function);
+    const Launch launch = configure_launch(device.card, kernel, *config);
+    output(clusters) = static_cast<int>(
+        device.card.multiprocessors / volume(launch.cluster) *
+        resident_blocks(device.card, kernel, volume(launch.block), launch.dynamic_shared_bytes));
+  });
+}
+
+// NOLINTBEGIN(bugprone-reserved-identifier): nvcc's generated code calls these names
+
+void** __cudaRegisterFatBinary(void* fat_binary) {
+  Device& device = Device::instance();
+  const std::scoped_lock lock(device.mutex);
+  return static_cast<void**>(device.modules.add_module(fat_binary));
+}
+
+void __cudaRegisterFunction(void** module, const char* host_stub, char* /*device_function*/,
+                            const char* name, int /*thread_limit*/, uint3* /*thread*/,
+                            uint3* /*block*/, dim3* /*block_size*/, dim3* /*grid_size*/,
+                            int* /*warp_size*/) {
+  api_call([&](Device& device) { device.modules.add_kernel(module, host_stub, name); });
+}
+
+void __cudaRegisterVar(void** module, char* host_shadow, char* /*device_address*/, const char* name,
+                       int /*is_extern*/, size_t /*bytes*/, int /*is_constant*/, int /*global*/) {
+  api_call([&](Device& device) { device.modules.add_variable(module, host_shadow, name); });
+}
+
+// Modules load on first use and stay for the life of the process.
+void __cudaRegisterFatBinaryEnd(void** /*module*/) {}
+void __cudaUnregisterFatBinary(void** /*module*/) {}
+char __cudaInitModule(void** /*module*/) { return 1; }
+
+unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared_bytes,
+                                     cudaStream_t stream) {
+  pending_configurations().push_back({grid, block, shared_bytes, stream});
+  return 0;
+}
+
+cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t* shared_bytes,
+                                       void* stream) {
+  if (pending_configurations().empty()) return last_error() = cudaErrorMissingConfiguration;
+  const cudaLaunchConfig_t config = pending_configurations().back();
+  pending_configurations().pop_back();
+  *grid = config.gridDim;
+  *block = config.blockDim;
+  *shared_bytes = config.dynamicSmemBytes;
+  *static_cast<cudaStream_t*>(stream) = config.stream;
+  return cudaSuccess;
+}
+
+// A kernel's handle is the address of its host stub.
+cudaError_t __cudaGetKernel(cudaKernel_t* kernel, const void* function) {
+  *kernel = static_cast<cudaKernel_t>(const_cast<void*>(function));
+  return cudaSuccess;
+}
+
+cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 grid, dim3 block, void** arguments,
+                               size_t shared_bytes, cudaStream_t stream) {
+  return cudaLaunchKernel(kernel, grid, block, arguments, shared_bytes, stream);
+}
+
+// NOLINTEND(bugprone-reserved-identifier)
+
+}  // extern "C"
+}  // namespace takt::emulator

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <source_location>
+
+#include "fault.h"
+#include "machine/scheduler.h"
+#include "runtime/card.h"
+#include "runtime/modules.h"
+#include "runtime/streams.h"
+
+namespace takt::emulator {
+
+// The one emulated device of a process. A caller holds its mutex for a whole API call, the kernels
+// that the call waits for included.
+struct Device {
+  static Device& instance();
+
+  std::recursive_mutex mutex;
+  const Card card = Card::from_environment();
+  DeviceMemory memory{card.memory_bytes};
+  Scheduler scheduler{memory};
+  Modules modules{card, memory};
+  Streams streams;
+  std::optional<Fault> fatal_fault;  // every later call returns its code
+};
+
+// The error that cudaGetLastError returns on this thread.
+cudaError_t& last_error();
+
+// Runs the body of an API function. A Fault becomes its code, and a line on standard error.
+cudaError_t api_call(const std::function<void(Device&)>& body,
+                     std::source_location caller = std::source_location::current());
+
+// An output argument.
+template <class T>
+T& output(T* pointer) {
+  if (pointer == nullptr) fail(cudaErrorInvalidValue, "a null pointer for the result");
+  return *pointer;
+}
+
+inline uint64_t address_of(const void* pointer) { return reinterpret_cast<uint64_t>(pointer); }
+
+inline void* pointer_to(uint64_t address) {
+  return reinterpret_cast<void*>(address);  // NOLINT(performance-no-int-to-ptr): never followed
+}
+
+}  // namespace takt::emulator

@@ -1,0 +1,109 @@
+#include "runtime/streams.h"
+
+#include <utility>
+
+#include "fault.h"
+
+namespace takt::emulator {
+namespace {
+
+Marker end_of_queue(const std::shared_ptr<Stream>& stream) {
+  return {stream, stream->finished + stream->queue.size()};
+}
+
+}  // namespace
+
+// Handles are never reused, so a stale one is always refused.
+template <class Handle>
+Handle Streams::new_handle() {
+  return reinterpret_cast<Handle>(++handles_);  // NOLINT(performance-no-int-to-ptr): opaque
+}
+
+cudaStream_t Streams::create_stream(bool blocking) {
+  auto* handle = new_handle<cudaStream_t>();
+  streams_[handle] = std::make_shared<Stream>(Stream{.blocking = blocking});
+  return handle;
+}
+
+void Streams::destroy_stream(cudaStream_t handle) {
+  const std::shared_ptr<Stream> stream = find(handle);
+  if (streams_.erase(handle) == 0) fail(cudaErrorInvalidResourceHandle, "it is the default stream");
+  if (!stream->queue.empty()) destroyed_.push_back(stream);
+}
+
+cudaEvent_t Streams::create_event(bool timed) {
+  auto* handle = new_handle<cudaEvent_t>();
+  events_[handle].timed = timed;
+  return handle;
+}
+
+void Streams::destroy_event(cudaEvent_t handle) {
+  event(handle);
+  events_.erase(handle);
+}
+
+Event& Streams::event(cudaEvent_t handle) {
+  const auto found = events_.find(handle);
+  if (found == events_.end()) fail(cudaErrorInvalidResourceHandle, "not a live event");
+  return found->second;
+}
+
+const std::shared_ptr<Stream>& Streams::find(cudaStream_t handle) {
+  if (handle == nullptr || handle == cudaStreamLegacy) return default_stream_;
+  const auto found = streams_.find(handle);
+  if (found == streams_.end()) fail(cudaErrorInvalidResourceHandle, "not a live stream");
+  return found->second;
+}
+
+Marker Streams::enqueue(cudaStream_t handle, std::function<void()> work, Marker after) {
+  const std::shared_ptr<Stream>& stream = find(handle);
+  Task task{std::move(work), {std::move(after)}};
+  const auto follow = [&](const std::shared_ptr<Stream>& other) {
+    if (other->blocking && !other->queue.empty()) task.after.push_back(end_of_queue(other));
+  };
+  if (stream == default_stream_) {
+    for (const auto& entry : streams_) follow(entry.second);
+    for (const auto& other : destroyed_) follow(other);
+  } else if (stream->blocking) {
+    follow(default_stream_);
+  }
+  stream->queue.push_back(std::move(task));
+  return end_of_queue(stream);
+}
+
+Marker Streams::end_of(cudaStream_t handle) { return end_of_queue(find(handle)); }
+
+bool Streams::is_finished(const Marker& marker) {
+  return !marker.stream || marker.stream->finished >= marker.tasks;
+}
+
+void Streams::wait(const Marker& marker) {
+  while (!is_finished(marker)) {
+    Stream& stream = *marker.stream;
+    const Task task = std::move(stream.queue.front());
+    for (const Marker& earlier : task.after) wait(earlier);
+    broken_ = true;
+    if (task.work) task.work();
+    broken_ = false;
+    stream.queue.pop_front();
+    ++stream.finished;
+  }
+}
+
+void Streams::wait_for_all() {
+  for (const auto& entry : streams_) wait(end_of_queue(entry.second));
+  for (const auto& stream : std::exchange(destroyed_, {})) wait(end_of_queue(stream));
+  wait(end_of_queue(default_stream_));
+}
+
+bool Streams::poll(const Marker& marker) {
+  if (is_finished(marker)) return true;
+  if (marker.stream->polled < marker.tasks) {
+    marker.stream->polled = marker.tasks;
+    return false;
+  }
+  wait(marker);
+  return true;
+}
+
+}  // namespace takt::emulator

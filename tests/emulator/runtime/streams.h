@@ -1,0 +1,76 @@
+#pragma once
+
+#include <driver_types.h>
+
+#include <chrono>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <vector>
+
+namespace takt::emulator {
+
+struct Stream;
+
+// A point in a stream: its first `tasks` tasks.
+struct Marker {
+  std::shared_ptr<Stream> stream;  // null for an event that was never recorded
+  uint64_t tasks = 0;
+};
+
+struct Task {
+  std::function<void()> work;
+  std::vector<Marker> after;
+};
+
+struct Stream {
+  bool blocking = true;  // ordered with the default stream
+  std::deque<Task> queue;
+  uint64_t finished = 0;
+  uint64_t polled = 0;  // the point that a query last found unfinished
+};
+
+struct Event {
+  bool timed = true;
+  Marker marker;
+  std::shared_ptr<std::chrono::steady_clock::time_point> time;  // set when the record runs
+};
+
+// Streams and events. Work runs only when the host waits for it, and then only the work that it
+// waits for, so a missing dependency or synchronisation shows as stale data.
+class Streams {
+ public:
+  cudaStream_t create_stream(bool blocking);
+  void destroy_stream(cudaStream_t handle);
+  cudaEvent_t create_event(bool timed);
+  void destroy_event(cudaEvent_t handle);
+  Event& event(cudaEvent_t handle);
+
+  Marker enqueue(cudaStream_t handle, std::function<void()> work, Marker after = {});
+  // The point at which all that a wait on the stream covers has finished.
+  Marker end_of(cudaStream_t handle);
+
+  [[nodiscard]] static bool is_finished(const Marker& marker);
+  void wait(const Marker& marker);
+  void wait_for_all();
+  // The first query of unfinished work fails, and a later one runs it, so that polling loops end.
+  bool poll(const Marker& marker);
+
+  // A task has faulted, which ends the context, as on the card.
+  [[nodiscard]] bool is_broken() const { return broken_; }
+
+ private:
+  const std::shared_ptr<Stream>& find(cudaStream_t handle);
+  template <class Handle>
+  Handle new_handle();
+
+  std::shared_ptr<Stream> default_stream_ = std::make_shared<Stream>();
+  std::map<cudaStream_t, std::shared_ptr<Stream>> streams_;
+  std::vector<std::shared_ptr<Stream>> destroyed_;  // with work left
+  std::map<cudaEvent_t, Event> events_;
+  uintptr_t handles_ = 0x1000;
+  bool broken_ = false;
+};
+
+}  // namespace takt::emulator
