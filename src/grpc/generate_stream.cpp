@@ -24,7 +24,7 @@ TimePoint deadline_of(const grpc::CallbackServerContext& context, TimePoint now)
 
 // gRPC allows one write at a time, so the rest wait here. No headers are sent before the first
 // token, which leaves a refusal open to gRPC's retries.
-class GenerateStream final : public grpc::ServerWriteReactor<v1::GenerateResponse>,
+class GenerateStream final : public grpc::ServerWriteReactor<grpc::ByteBuffer>,
                              public ResponseSink {
  public:
   GenerateStream(grpc::CallbackServerContext& context, Service& service,
@@ -39,11 +39,11 @@ class GenerateStream final : public grpc::ServerWriteReactor<v1::GenerateRespons
   }
 
   int64_t send(const std::string& request_id, const Delta& delta) override {
-    v1::GenerateResponse response = to_wire(request_id, delta);
+    const grpc::ByteBuffer response = serialize(to_wire(request_id, delta));
     const std::scoped_lock lock(mutex_);
     if (broken_) return 0;
-    unread_bytes_ += static_cast<int64_t>(response.ByteSizeLong());
-    unread_.push_back(std::move(response));
+    unread_bytes_ += static_cast<int64_t>(response.Length());
+    unread_.push_back(response);
     advance();
     return unread_bytes_;
   }
@@ -92,9 +92,9 @@ class GenerateStream final : public grpc::ServerWriteReactor<v1::GenerateRespons
   void advance() {
     if (writing_) return;
     if (!unread_.empty()) {
-      current_ = std::move(unread_.front());
+      current_.Swap(&unread_.front());
       unread_.pop_front();
-      unread_bytes_ -= static_cast<int64_t>(current_.ByteSizeLong());
+      unread_bytes_ -= static_cast<int64_t>(current_.Length());
       writing_ = true;
       StartWrite(&current_);
     } else if (ending_) {
@@ -119,9 +119,9 @@ class GenerateStream final : public grpc::ServerWriteReactor<v1::GenerateRespons
 
   std::mutex mutex_;
   std::shared_ptr<GenerateStream> self_;  // gRPC's share, until OnDone
-  std::deque<v1::GenerateResponse> unread_;
+  std::deque<grpc::ByteBuffer> unread_;
   int64_t unread_bytes_ = 0;
-  v1::GenerateResponse current_;
+  grpc::ByteBuffer current_;
   bool writing_ = false;
   bool broken_ = false;
   std::optional<grpc::Status> ending_;
@@ -130,11 +130,14 @@ class GenerateStream final : public grpc::ServerWriteReactor<v1::GenerateRespons
 
 }  // namespace
 
-grpc::ServerWriteReactor<v1::GenerateResponse>* start_generate_stream(
-    grpc::CallbackServerContext& context, const v1::GenerateRequest& request, Service& service,
+grpc::ServerWriteReactor<grpc::ByteBuffer>* start_generate_stream(
+    grpc::CallbackServerContext& context, const grpc::ByteBuffer& bytes, Service& service,
     std::atomic<int64_t>& open_streams) {
   const TimePoint now = Clock::now();
-  GenerateInput input = from_wire(request);
+  v1::GenerateRequest request;
+  const Status parsed = parse(bytes, request);
+  GenerateInput input = parsed.ok() ? from_wire(request) : GenerateInput{.wire_fault = parsed};
+  input.wire_bytes = static_cast<int64_t>(bytes.Length());
   input.arrived_at = now;
   input.deadline = deadline_of(context, now);
   const auto stream = std::make_shared<GenerateStream>(context, service, open_streams);

@@ -1,20 +1,20 @@
 #pragma once
 
 #include <grpcpp/server_context.h>
+#include <grpcpp/support/byte_buffer.h>
 #include <grpcpp/support/server_callback.h>
 
 #include <atomic>
 #include <cstdint>
 
 #include "takt/service/service.h"
-#include "takt/v1/inference.pb.h"
 
 namespace takt {
 
 // Hands the request to the service and returns the reactor that streams its answer.
 // `open_streams` counts it until gRPC is done with it.
-grpc::ServerWriteReactor<v1::GenerateResponse>* start_generate_stream(
-    grpc::CallbackServerContext& context, const v1::GenerateRequest& request, Service& service,
+grpc::ServerWriteReactor<grpc::ByteBuffer>* start_generate_stream(
+    grpc::CallbackServerContext& context, const grpc::ByteBuffer& bytes, Service& service,
     std::atomic<int64_t>& open_streams);
 
 // For a refusal that is worth retrying, says when. gRPC's own retry policy obeys it.

@@ -11,82 +11,10 @@
 #include <algorithm>
 #include <limits>
 
-#include "generate_stream.h"
-#include "takt/core/version.h"
-#include "takt/v1/inference.grpc.pb.h"
-#include "wire.h"
+#include "handlers.h"
 
 namespace takt {
 namespace {
-
-class InferenceHandlers final : public v1::InferenceService::CallbackService {
- public:
-  explicit InferenceHandlers(takt::Service& service) : service_(service) {}
-
-  int64_t open_streams() const { return open_streams_; }
-
-  grpc::ServerWriteReactor<v1::GenerateResponse>* Generate(
-      grpc::CallbackServerContext* context, const v1::GenerateRequest* request) override {
-    return start_generate_stream(*context, *request, service_, open_streams_);
-  }
-
-  grpc::ServerUnaryReactor* Tokenize(grpc::CallbackServerContext* context,
-                                     const v1::TokenizeRequest* request,
-                                     v1::TokenizeResponse* response) override {
-    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    if (!request->has_prompt()) {
-      finish(*context, *reactor, invalid_argument("prompt is required"));
-      return reactor;
-    }
-    const bool add_special = !request->has_add_special_tokens() || request->add_special_tokens();
-    service_.tokenize(request->prompt(), add_special,
-                      [=, this](const Result<std::vector<TokenId>>& ids) {
-                        if (ids.ok()) response->mutable_tokens()->Add(ids->begin(), ids->end());
-                        finish(*context, *reactor, ids.status());
-                      });
-    return reactor;
-  }
-
-  grpc::ServerUnaryReactor* Detokenize(grpc::CallbackServerContext* context,
-                                       const v1::DetokenizeRequest* request,
-                                       v1::DetokenizeResponse* response) override {
-    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    service_.detokenize({request->tokens().begin(), request->tokens().end()},
-                        request->skip_special_tokens(), [=, this](const Result<std::string>& text) {
-                          if (text.ok()) response->set_prompt(*text);
-                          finish(*context, *reactor, text.status());
-                        });
-    return reactor;
-  }
-
-  grpc::ServerUnaryReactor* GetModelInfo(grpc::CallbackServerContext* context,
-                                         const v1::GetModelInfoRequest* /*request*/,
-                                         v1::GetModelInfoResponse* response) override {
-    const Result<const ServedModel*> found = service_.model();
-    if (found.ok()) {
-      const ServedModel& model = **found;
-      response->set_model(model.name);
-      response->set_max_model_len(model.max_model_len);
-      response->set_vocab_size(model.vocabulary_size);
-      response->mutable_eos_token_ids()->Add(model.eos_tokens.begin(), model.eos_tokens.end());
-      response->set_device(model.device);
-      response->set_version(std::string(version()));
-    }
-    grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-    finish(*context, *reactor, found.status());
-    return reactor;
-  }
-
- private:
-  void finish(grpc::CallbackServerContext& context, grpc::ServerUnaryReactor& reactor,
-              const Status& status) {
-    add_retry_hint(context, status, service_);
-    reactor.Finish(to_wire(status));
-  }
-
-  takt::Service& service_;  // the base class has a Service of its own
-  std::atomic<int64_t> open_streams_ = 0;
-};
 
 void configure(grpc::ServerBuilder& builder, int64_t max_request_bytes) {
   // With SO_REUSEPORT, a second server would silently share the port.
@@ -152,7 +80,7 @@ class Listener final : public GrpcServer {
   int64_t open_streams() const override { return handlers_.open_streams(); }
 
  private:
-  InferenceHandlers handlers_;
+  Handlers handlers_;
   int port_ = 0;
   std::unique_ptr<grpc::Server> server_;
 };

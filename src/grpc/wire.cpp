@@ -1,5 +1,7 @@
 #include "wire.h"
 
+#include <grpcpp/support/proto_buffer_reader.h>
+
 #include <array>
 #include <utility>
 
@@ -66,6 +68,19 @@ Timing read(const v1::Timing& timing) {
       apply(seed) apply(n) apply(presence_penalty) apply(frequency_penalty)                     \
           apply(repetition_penalty) apply(logprobs) apply(request_id) apply(model)
 
+Status parse(const grpc::ByteBuffer& bytes, google::protobuf::Message& message) {
+  grpc::ByteBuffer readable = bytes;  // shares the slices
+  grpc::ProtoBufferReader reader(&readable);
+  if (reader.status().ok() && message.ParseFromZeroCopyStream(&reader)) return {};
+  return invalid_argument("the request is not a " + message.GetTypeName() +
+                          ": it is malformed, or a string in it is not valid UTF-8");
+}
+
+grpc::ByteBuffer serialize(const google::protobuf::Message& message) {
+  const grpc::Slice slice(message.SerializeAsString());
+  return {&slice, 1};
+}
+
 grpc::Status to_wire(const Status& status) {
   for (const auto& [ours, theirs] : kCodes) {
     if (ours == status.code()) return {theirs, status.message()};
@@ -114,7 +129,6 @@ GenerateInput from_wire(const v1::GenerateRequest& request) {
   input.stop.assign(request.stop().begin(), request.stop().end());
   input.stop_token_ids.assign(request.stop_token_ids().begin(), request.stop_token_ids().end());
   input.ignore_eos = request.ignore_eos();
-  input.wire_bytes = static_cast<int64_t>(request.ByteSizeLong());
   return input;
 }
 

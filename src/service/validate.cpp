@@ -167,6 +167,7 @@ Result<ValidRequest> validate(const GenerateInput& input, const ServedModel& mod
                               uint64_t default_seed) {
   ValidRequest valid;
   Request& request = valid.request;
+  TAKT_RETURN_IF_ERROR(input.wire_fault);
   TAKT_RETURN_IF_ERROR(check_names(input, model));
   TAKT_RETURN_IF_ERROR(take("n", input.n, 1, kMaxAnswers, valid.answers));
   TAKT_ASSIGN_OR_RETURN(request.sampling, read_sampling(input, model));

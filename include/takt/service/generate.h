@@ -39,6 +39,7 @@ struct GenerateInput {
   std::optional<std::string> request_id;
   std::optional<std::string> model;
 
+  Status wire_fault;  // why the transport could not read the request, which still counts as one
   int64_t wire_bytes = 0;
   TimePoint arrived_at;
   TimePoint deadline = kNever;

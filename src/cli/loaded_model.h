@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+
+#include "takt/config/settings.h"
+#include "takt/core/status.h"
+#include "takt/engine/types.h"
+#include "takt/model/model.h"
+#include "takt/model/ops.h"
+#include "takt/service/served_model.h"
+#include "takt/text/tokenizer.h"
+
+namespace takt {
+
+// A model on its device, with its KV cache: all that Service::start() needs.
+struct LoadedModel {
+  std::unique_ptr<Tokenizer> tokenizer;
+  std::unique_ptr<Ops> ops;
+  std::unique_ptr<Model> model;
+  ServedModel served;
+  EngineConfig engine;
+};
+
+// Picks the device, downloads what is missing and loads. A stop signal makes it kCancelled.
+Result<LoadedModel> load_model(const Settings& settings);
+
+}  // namespace takt

@@ -1,0 +1,88 @@
+#include "handlers.h"
+
+#include "generate_stream.h"
+#include "takt/core/version.h"
+#include "wire.h"
+
+namespace takt {
+namespace {
+
+// Ends a unary call, from any thread. The pointers stay valid until then.
+struct UnaryCall {
+  grpc::CallbackServerContext* context;
+  grpc::ByteBuffer* out;
+  const Service* service;
+  grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+
+  grpc::ServerUnaryReactor* refuse(const Status& status) const {
+    add_retry_hint(*context, status, *service);
+    reactor->Finish(to_wire(status));
+    return reactor;
+  }
+
+  grpc::ServerUnaryReactor* answer(const google::protobuf::Message& response) const {
+    *out = serialize(response);
+    reactor->Finish(grpc::Status::OK);
+    return reactor;
+  }
+};
+
+}  // namespace
+
+grpc::ServerWriteReactor<grpc::ByteBuffer>* Handlers::Generate(grpc::CallbackServerContext* context,
+                                                               const grpc::ByteBuffer* in) {
+  return start_generate_stream(*context, *in, service_, open_streams_);
+}
+
+grpc::ServerUnaryReactor* Handlers::Tokenize(grpc::CallbackServerContext* context,
+                                             const grpc::ByteBuffer* in, grpc::ByteBuffer* out) {
+  const UnaryCall call{.context = context, .out = out, .service = &service_};
+  v1::TokenizeRequest request;
+  if (const Status parsed = parse(*in, request); !parsed.ok()) return call.refuse(parsed);
+  if (!request.has_prompt()) return call.refuse(invalid_argument("prompt is required"));
+
+  const bool add_special = !request.has_add_special_tokens() || request.add_special_tokens();
+  service_.tokenize(request.prompt(), add_special, [call](const Result<std::vector<TokenId>>& ids) {
+    if (!ids.ok()) return call.refuse(ids.status());
+    v1::TokenizeResponse response;
+    response.mutable_tokens()->Add(ids->begin(), ids->end());
+    return call.answer(response);
+  });
+  return call.reactor;
+}
+
+grpc::ServerUnaryReactor* Handlers::Detokenize(grpc::CallbackServerContext* context,
+                                               const grpc::ByteBuffer* in, grpc::ByteBuffer* out) {
+  const UnaryCall call{.context = context, .out = out, .service = &service_};
+  v1::DetokenizeRequest request;
+  if (const Status parsed = parse(*in, request); !parsed.ok()) return call.refuse(parsed);
+
+  service_.detokenize({request.tokens().begin(), request.tokens().end()},
+                      request.skip_special_tokens(), [call](const Result<std::string>& text) {
+                        if (!text.ok()) return call.refuse(text.status());
+                        v1::DetokenizeResponse response;
+                        response.set_prompt(*text);
+                        return call.answer(response);
+                      });
+  return call.reactor;
+}
+
+grpc::ServerUnaryReactor* Handlers::GetModelInfo(grpc::CallbackServerContext* context,
+                                                 const grpc::ByteBuffer* /*in*/,
+                                                 grpc::ByteBuffer* out) {
+  const UnaryCall call{.context = context, .out = out, .service = &service_};
+  const Result<const ServedModel*> found = service_.model();
+  if (!found.ok()) return call.refuse(found.status());
+
+  const ServedModel& model = **found;
+  v1::GetModelInfoResponse response;
+  response.set_model(model.name);
+  response.set_max_model_len(model.max_model_len);
+  response.set_vocab_size(model.vocabulary_size);
+  response.mutable_eos_token_ids()->Add(model.eos_tokens.begin(), model.eos_tokens.end());
+  response.set_device(model.device);
+  response.set_version(std::string(version()));
+  return call.answer(response);
+}
+
+}  // namespace takt
