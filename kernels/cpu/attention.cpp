@@ -16,13 +16,17 @@ namespace takt::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int kSpanTiles = kSpanPositions / kTileSlots;
+// Blocks are scattered, so the processor cannot guess what comes next. Keys and values are each
+// prefetched this many tiles before their use.
+constexpr int kTilesAhead = 2;
+constexpr int kLinePairs = kCacheLineBytes / sizeof(Pair);
 
 // A tile of queries at work on one span.
 struct Work {
   alignas(kCacheLineBytes) float queries[kTileRows][kMaxHeadSize];
   alignas(kCacheLineBytes) float scores[kTileRows][kSpanPositions];  // and then their weights
   // Past the last tile in use these repeat it, so that running ahead stays inside the block table.
-  const Pair* tiles[kSpanTiles + 2];
+  const Pair* tiles[kSpanTiles + kTilesAhead];
   int visible[kTileRows];  // how many of the span's slots a query sees: ascending, at least 1
   int half;                // of the head size
   ptrdiff_t values_offset;
@@ -30,6 +34,13 @@ struct Work {
 
 const Pair* keys_at(const Work& work, int slot) {
   return work.tiles[slot / kTileSlots] + (slot % kTileSlots);
+}
+
+// What to prefetch while scoring `slot`. When the keys run out, the first values are next.
+const Pair* tile_ahead(const Work& work, int slot, int slots) {
+  const int tile = (slot / kTileSlots) + kTilesAhead;
+  const int tiles = divide_up(slots, kTileSlots);
+  return tile < tiles ? work.tiles[tile] : work.tiles[tile - tiles] + work.values_offset;
 }
 
 template <int kRows>
@@ -48,15 +59,14 @@ template <int kRows>
 HWY_INLINE void score(Work& work, int slot) {
   const Pair* first = keys_at(work, slot);
   const Pair* second = keys_at(work, slot + kLanes);
-  // Blocks are scattered, so the processor cannot guess what comes next.
-  const Pair* next_keys = keys_at(work, slot + HWY_MAX(kTileSlots, 2 * kLanes));
-  const Pair* values = first + work.values_offset;
+  const Pair* first_next = tile_ahead(work, slot, work.visible[kRows - 1]);
+  const Pair* second_next = tile_ahead(work, slot + kLanes, work.visible[kRows - 1]);
   Floats sums[kRows][2];
   TAKT_UNROLL for (int row = 0; row < kRows; ++row) sums[row][0] = sums[row][1] = splat(0);
   for (ptrdiff_t pair = 0; pair < work.half; ++pair) {
     const ptrdiff_t at = pair * kTileSlots;
-    hwy::Prefetch(next_keys + at);
-    hwy::Prefetch(values + at);
+    hwy::Prefetch(first_next + at);
+    if constexpr (kLanes == kTileSlots) hwy::Prefetch(second_next + at);
     add_element(work, pair, lows_of(load(first + at)), lows_of(load(second + at)), sums);
     add_element(work, pair + work.half, highs_of(load(first + at)), highs_of(load(second + at)),
                 sums);
@@ -99,10 +109,14 @@ HWY_INLINE void mix(const Work& work, int pair, AttentionPart* parts) {
   const ptrdiff_t seen_by_all = work.visible[0];
   for (ptrdiff_t slot = 0; slot < seen_by_all;) {
     const Pair* values = work.tiles[slot / kTileSlots] + offset;
+    // Each pass over the slots fetches the line that it or the next pass starts on.
+    const Pair* next = work.tiles[(slot / kTileSlots) + kTilesAhead] + offset + (pair % kLinePairs);
     for (const ptrdiff_t end = HWY_MIN(slot + kTileSlots, seen_by_all); slot < end; ++slot) {
       const Floats lows = lows_of(load(values));
       const Floats highs = highs_of(load(values));
+      hwy::Prefetch(next);
       values += half;
+      next += half;
       TAKT_UNROLL for (int row = 0; row < kRows; ++row) {
         const Floats weight = splat(work.scores[row][slot]);
         accumulate(weight, lows, sums[row][0]);
@@ -158,7 +172,7 @@ void compute_span(const Attention& attention, int span, AttentionPart* parts) {
   Work work;
   work.half = cache.head_size / 2;
   work.values_offset = cache.values_offset();
-  for (int tile = 0; tile < kSpanTiles + 2; ++tile) {
+  for (int tile = 0; tile < kSpanTiles + kTilesAhead; ++tile) {
     work.tiles[tile] = cache.tile(std::min(start + (tile * kTileSlots), last));
   }
   const Floats scale = splat(1 / std::sqrt(static_cast<float>(cache.head_size)));

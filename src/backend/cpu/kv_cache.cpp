@@ -1,6 +1,7 @@
 #include "src/backend/cpu/kv_cache.h"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cmath>
 #include <string>
@@ -96,20 +97,19 @@ void KvCache::plan_tasks() {
 // A lone decode has only as many tasks as KV heads, so its context is shared out as well.
 void KvCache::split_tasks() {
   span_tasks_.clear();
-  task_parts_.clear();
   if (pool_.threads() == 1 || std::ssize(tasks_) >= ptrdiff_t{kTasksPerThread} * pool_.threads()) {
     return;
   }
   int parts = 0;
-  for (const Task& task : tasks_) {
+  for (Task& task : tasks_) {
     const int last_token = (task.query_begin + task.query_count - 1) / group_;
     const int spans = ((task.segment->position + last_token) / kSpanPositions) + 1;
     if (parts + (spans * task.query_count) > kMaxParts) {
       span_tasks_.clear();
       return;
     }
-    task_parts_.push_back(parts_ + parts);
-    for (int span = 0; span < spans; ++span) span_tasks_.push_back({&task, span, parts_ + parts});
+    task.parts = parts_ + parts;
+    for (int span = 0; span < spans; ++span) span_tasks_.push_back({&task, span});
     parts += spans * task.query_count;
   }
   if (span_tasks_.size() == tasks_.size()) span_tasks_.clear();
@@ -135,17 +135,18 @@ void KvCache::rotate_and_store(const Activations& qkv, int layer) {
 }
 
 void KvCache::attend(const Activations& qkv, int layer, const Activations& out) {
-  const int tasks = static_cast<int>(tasks_.size());
   if (span_tasks_.empty()) {
-    pool_.for_each(tasks, [&](int i) { cpu::attend(attention(tasks_[i], qkv, layer, out)); });
+    pool_.for_each(static_cast<int>(tasks_.size()),
+                   [&](int i) { cpu::attend(attention(tasks_[i], qkv, layer, out)); });
     return;
   }
   pool_.for_each(static_cast<int>(span_tasks_.size()), [&](int i) {
-    const SpanTask& piece = span_tasks_[i];
-    attend_span(attention(*piece.task, qkv, layer, out), piece.span, piece.parts);
-  });
-  pool_.for_each(tasks, [&](int i) {
-    finish_attention(attention(tasks_[i], qkv, layer, out), task_parts_[i]);
+    Task& task = *span_tasks_[i].task;
+    const Attention whole = attention(task, qkv, layer, out);
+    attend_span(whole, span_tasks_[i].span, task.parts);
+    // The count runs on from layer to layer.
+    if (++std::atomic_ref(task.spans_done) % whole.spans() == 0)
+      finish_attention(whole, task.parts);
   });
 }
 

@@ -42,13 +42,14 @@ class KvCache {
     int kv_head;
     int query_begin;
     int query_count;
+    // When tasks are split. The thread that completes the last span folds them all.
+    AttentionPart* parts;
+    int spans_done;
   };
 
-  // One span of a task, when tasks are split.
   struct SpanTask {
-    const Task* task;
+    Task* task;
     int span;
-    AttentionPart* parts;  // the task's
   };
 
   void plan_tasks();
@@ -75,7 +76,6 @@ class KvCache {
   std::vector<Place> places_;  // [row]
   std::vector<Task> tasks_;
   std::vector<SpanTask> span_tasks_;  // empty unless the tasks are split
-  std::vector<AttentionPart*> task_parts_;
 };
 
 }  // namespace takt::cpu
