@@ -11,12 +11,12 @@ namespace {
 // What cuBLAS's manual recommends for Hopper and later. With its own, it never allocates in a step.
 constexpr int64_t kWorkspaceBytes = int64_t{32} << 20;
 
-// The header overloads cublasGemmEx, so its type has to be spelt out, and is checked below.
-using GemmFunction = cublasStatus_t (*)(cublasHandle_t, cublasOperation_t, cublasOperation_t, int,
-                                        int, int, const void*, const void*, cudaDataType, int,
-                                        const void*, cudaDataType, int, const void*, void*,
-                                        cudaDataType, int, cublasComputeType_t, cublasGemmAlgo_t);
-static_assert(sizeof(static_cast<GemmFunction>(cublasGemmEx)) > 0);
+// The header overloads cublasGemmEx, so its type has to be spelt out. The cast checks it.
+using GemmSignature = cublasStatus_t (*)(cublasHandle_t, cublasOperation_t, cublasOperation_t, int,
+                                         int, int, const void*, const void*, cudaDataType, int,
+                                         const void*, cudaDataType, int, const void*, void*,
+                                         cudaDataType, int, cublasComputeType_t, cublasGemmAlgo_t);
+using GemmFunction = decltype(static_cast<GemmSignature>(cublasGemmEx));
 
 struct Cublas {
   decltype(&cublasCreate_v2) create = nullptr;

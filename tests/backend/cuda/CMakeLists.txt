@@ -1,0 +1,33 @@
+takt_test(cuda_host SOURCES host_test.cpp LIBRARIES takt_backend_cuda takt_kernels_cuda)
+
+takt_test(cuda EMULATED
+  SOURCES kernels_test.cpp ops_test.cpp
+  LIBRARIES takt_backend_cuda takt_kernels_cuda takt_op_suite takt_logit_suite)
+
+# The same tests on other emulated GPUs. A filter leaves out what would run the same code again.
+function(cuda_variant name filter)
+  add_test(NAME cuda_${name} COMMAND cuda_test --gtest_filter=${filter}
+           WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/tests)
+  foreach(property ENVIRONMENT_MODIFICATION LABELS TIMEOUT)
+    get_test_property(cuda ${property} value)
+    set_tests_properties(cuda_${name} PROPERTIES ${property} "${value}")
+  endforeach()
+  set_tests_properties(cuda_${name} PROPERTIES ENVIRONMENT "${ARGN}")
+endfunction()
+
+set_tests_properties(cuda PROPERTIES ENVIRONMENT GTEST_FILTER=-*/cublas)
+cuda_variant(cublas "*Linear*/cublas:*NanRow*/cublas:*Model/cublas")
+# With few multiprocessors, every persistent block takes many tiles or samples in turn.
+cuda_variant(4_sms "*Linear*:*Gemm*:*Sampler*:*TinyModel*-*/cublas" TAKT_EMULATOR_SMS=4)
+cuda_variant(sm_80 "*Gated*:*Mixed*:*Pending*:*TinyModel*:CudaOps.*-*/cublas"
+             TAKT_EMULATOR_CAPABILITY=80)
+
+get_filename_component(toolkit_programs ${TAKT_NVCC} DIRECTORY)
+set(check_ptxas ${CMAKE_CURRENT_SOURCE_DIR}/check_ptxas.sh ${toolkit_programs}/ptxas)
+add_test(NAME cuda_ptxas COMMAND ${check_ptxas} $<TARGET_OBJECTS:takt_kernels_cuda>
+         COMMAND_EXPAND_LISTS)
+foreach(flaw stack_frame serialised_wgmma)
+  add_test(NAME cuda_ptxas_finds_${flaw}
+           COMMAND ${check_ptxas} ${CMAKE_CURRENT_SOURCE_DIR}/${flaw}.ptx)
+  set_tests_properties(cuda_ptxas_finds_${flaw} PROPERTIES PASS_REGULAR_EXPRESSION "FAILED")
+endforeach()

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <utility>
+
+#include "takt/backend/cuda/cuda_ops.h"
+#include "tests/ops/device.h"
+
+namespace takt {
+
+inline Device cuda_device(GemmChoice gemm = GemmChoice::kAuto, std::string name = "auto") {
+  return {.name = std::move(name),
+          .make = [gemm](const OpsConfig& config) { return make_cuda_ops(config, {.gemm = gemm}); },
+          .rounds_to_bf16 = true,
+          .slow = true};
+}
+
+}  // namespace takt
