@@ -23,7 +23,8 @@ __device__ inline void tma_load(uint32_t address, const CUtensorMap& map, int ro
       : "memory");
 }
 
-// Stores the part of the map's box that lies inside the tensor.
+// Stores the part of the map's box that lies inside the tensor. An H100 is reported to clip a row
+// only at the next 16 bytes, which is within a RowsView's padding.
 __device__ inline void tma_store(uint32_t address, const CUtensorMap& map, int row, int column) {
   asm volatile(
       "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];" ::"l"(&map),

@@ -113,11 +113,6 @@ TEST(PlanGemm, FitsTheKernelsAndTheirWorkspace) {
   }
 }
 
-TEST(KvCache, OffsetsPassFourBillion) {
-  const KvCache cache{.kv_heads = 8, .head_size = 128, .block_shift = 6};
-  EXPECT_EQ(cache.offset((100000 * 64) + 3, 5), ((int64_t{800005} * 64) + 3) * 128);
-}
-
 // Each row meets each of its keys once, and no two splits share a partial row.
 void check_plan(AttentionPlanner& planner, const std::vector<Segment>& segments, int32_t group) {
   const auto plan = planner.plan(segments);

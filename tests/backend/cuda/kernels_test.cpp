@@ -151,5 +151,13 @@ TEST(Attention, AContextTooLongForSplitsOfTheFixedSize) {
   check_attention(small_config(), (kMaxKeySplits * kSplitKeys) + 70, 1);
 }
 
+// The pool is 16 GiB, of which the emulator backs only the pages that are touched.
+TEST(Attention, BlocksMoreThanFourBillionElementsIntoThePool) {
+  OpsConfig config = small_config(128);
+  config.heads = config.kv_heads = 8;
+  config.block_size = 256;
+  check_attention(config, 300, 1, 16384);
+}
+
 }  // namespace
 }  // namespace takt::cuda
