@@ -3,6 +3,7 @@ takt_test(cuda_host SOURCES host_test.cpp LIBRARIES takt_backend_cuda takt_kerne
 takt_test(cuda EMULATED
   SOURCES kernels_test.cpp ops_test.cpp
   LIBRARIES takt_backend_cuda takt_kernels_cuda takt_op_suite takt_logit_suite)
+add_dependencies(cuda_test takt_emulator)
 
 # The same tests on other emulated GPUs. A filter leaves out what would run the same code again.
 function(cuda_variant name filter)
