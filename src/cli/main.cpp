@@ -1,10 +1,12 @@
 #include <spdlog/spdlog.h>
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <csignal>
 #include <iostream>
 
 #include "commands.h"
+#include "flags.h"
 #include "logging.h"
 #include "takt/config/load.h"
 #include "takt/core/quote.h"
@@ -39,7 +41,8 @@ class SettingFlags {
   }
 
   Result<LoadedSettings> load() const {
-    for (const std::string& extra : command_.remaining()) {
+    if (const std::vector<std::string> extras = command_.remaining(); !extras.empty()) {
+      const std::string& extra = extras.front();
       const std::optional<std::string> nearest = nearest_key(extra);
       return invalid_argument("unknown argument " + quote(extra) +
                               (nearest ? "; did you mean --" + *nearest + "?" : "; see --help"));
@@ -57,17 +60,12 @@ class SettingFlags {
     const auto store = [this, key = setting.key](const std::string& value) {
       flags_.emplace_back(key, value);
     };
-    CLI::Option* option =
-        command_
-            .add_option_function<std::string>("--" + setting.key, store,
-                                              setting.help + " Default: " + setting.default_text)
-            ->type_name(setting.value_name)
-            ->group(setting.group)
-            ->ignore_underscore()
-            ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
-    if (!setting.is_boolean) return;
-    option->expected(0, 1)->default_str("true");
-    command_.add_flag_callback("--no-" + setting.key, [store] { store("false"); })->group("");
+    command_
+        .add_option_function<std::string>("--" + setting.key, store,
+                                          setting.help + " Default: " + setting.default_text)
+        ->type_name(setting.value_name)
+        ->group(setting.group)
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   }
 
   CLI::App& command_;
@@ -145,8 +143,13 @@ int run(int argc, char** argv) {
   download_command.add_option("--revision", source.revision, "A branch, a tag or a commit")
       ->capture_default_str();
 
+  std::vector<std::string> arguments(argv + std::min(argc, 1), argv + argc);
+  if (!arguments.empty() && (arguments[0] == "serve" || arguments[0] == "config")) {
+    arguments = spell_out_flags(arguments);
+  }
+  std::ranges::reverse(arguments);  // CLI11 takes them last first
   try {
-    app.parse(argc, argv);
+    app.parse(arguments);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kExitBadInput;
   }

@@ -1,0 +1,67 @@
+"""The same binary on its CUDA kernels, which the emulator executes."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from harness import BUILD, REFERENCE, ROOT, TINY, check_against_transformers, messages, run_takt
+
+EMULATE = [ROOT / "scripts/emulate"]
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+
+emulated = pytest.mark.skipif(
+    not (BUILD / "emulator").exists(), reason="this build has no CUDA back end"
+)
+
+
+def device_of(server):
+    return server.stub.GetModelInfo(messages.GetModelInfoRequest()).device
+
+
+def test_auto_without_a_gpu_says_why_it_uses_the_cpu(serve):
+    server = serve(TINY, env=NO_GPU)
+    assert device_of(server) == "cpu"
+    assert "using the CPU: " in server.log
+    result = run_takt("serve", TINY, "--device=cuda", "--port=0", "--grpc-port=0", env=NO_GPU)
+    assert result.returncode == 1
+    assert "device is cuda: " in result.stderr
+
+
+@emulated
+def test_auto_takes_a_gpu(serve):
+    assert device_of(serve(TINY, launcher=EMULATE)) == "cuda"
+
+
+@emulated
+@pytest.mark.parametrize("gemm", ["takt", "cublas"])
+def test_tiny_model_follows_transformers_on_concurrent_streams(serve, gemm):
+    flags = ["--device=cuda", f"--gemm={gemm}", "--max-num-batched-tokens=24"]
+    server = serve(TINY, *flags, launcher=EMULATE)
+    reference = REFERENCE["tiny"]
+    prompts = reference["prompts"] * 2
+    with ThreadPoolExecutor(len(prompts)) as pool:
+        list(pool.map(lambda p: check_against_transformers(server, p, reference["bound"]), prompts))
+    # Alone, each stream would have taken a step for each of its 8 tokens.
+    assert server.metric("iteration_tokens_count") < 8 * len(prompts)
+
+
+@emulated
+def test_cancel_stop_and_preemption_with_a_step_in_flight(serve):
+    flags = ["--device=cuda", "--block-size=16", "--kv-cache-memory-bytes=100KiB"]
+    server = serve(TINY, *flags, launcher=EMULATE)
+    options = {"max_tokens": 40, "ignore_eos": True, "seed": 3, "presence_penalty": 1}
+    streams = [server.stream(ids=[10 + i] * 20, **options) for i in range(4)]
+    next(streams[0])
+    streams[0].cancel()
+    assert [len(list(stream)) for stream in streams[1:]] == [40] * 3
+    assert server.metric("num_preemptions_total") > 0
+    assert server.generate(prompt="a", logit_bias={2: 100}, min_tokens=2).tokens.index(2) == 2
+
+
+@emulated
+def test_real_model_gives_the_cpus_answer(serve, real_model):
+    reference = REFERENCE["real"]
+    prompt = min(reference["prompts"], key=lambda prompt: len(prompt["ids"]))
+    cpu = serve(real_model, "--device=cpu")
+    gpu = serve(real_model, "--device=cuda", launcher=EMULATE)
+    answers = [check_against_transformers(s, prompt, reference["bound"], 3) for s in (cpu, gpu)]
+    assert answers[0].text == answers[1].text
