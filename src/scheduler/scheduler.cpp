@@ -61,7 +61,7 @@ void Scheduler::add(Request request) {
   TAKT_CHECK(check_fits(config_, request).ok());
   const RequestId id = request.id;
   const TimePoint queue_expiry = saturating_add(request.queued_at, config_.max_queue_time);
-  const auto [entry, inserted] = sequences_.try_emplace(id, std::move(request), arrivals_++);
+  const auto [entry, inserted] = sequences_.emplace(id, Sequence(std::move(request), arrivals_++));
   TAKT_CHECK(inserted);
   Sequence& sequence = entry->second;
   set_expiry(sequence, std::min(sequence.request.deadline, queue_expiry));
