@@ -8,7 +8,14 @@ from harness import TINY, Answer, messages, refusal
 
 import grpc
 
-FLOATS = ["temperature", "top_p", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"]
+FLOATS = [
+    "temperature",
+    "top_p",
+    "min_p",
+    "presence_penalty",
+    "frequency_penalty",
+    "repetition_penalty",
+]
 NOT_FINITE = [math.nan, math.inf, -math.inf]
 NOT_TOKENS = [-1, 512, 2**32 + 1]
 BAD = [
