@@ -37,7 +37,8 @@ struct GemmShape {
 struct GemmPlan {
   int32_t tile_tokens = 0;  // up to kMaxDecodeTokens selects the decode kernel
   int32_t tile_weight_rows = 0;
-  int32_t splits = 1;  // of K, in the decode kernel
+  int32_t tiles = 0;
+  int32_t splits = 1;  // of K, for each tile
   int32_t blocks = 0;
 
   constexpr bool is_decode() const { return tile_tokens <= kMaxDecodeTokens; }
@@ -45,11 +46,13 @@ struct GemmPlan {
 
 GemmPlan plan_gemm(const GemmShape& shape, int32_t multiprocessors);
 
-// K is split only while there are at most this many (tile, split) units for each multiprocessor.
+// The workspace for a split K. Each split of a tile takes a float for each of the tile's outputs,
+// which leaves room for 8 waves of the decode kernel; and a tile takes a counter for each warp.
 inline constexpr int32_t kMaxSplitWaves = 8;
-// Each unit takes this much of the workspace.
-inline constexpr int32_t kUnitPartials = kDecodeWeightRows * kMaxDecodeTokens;
-inline constexpr int32_t kUnitCounters = 4;
+inline constexpr int32_t kTileCounters = 8;
+inline constexpr int32_t kPartialsPerMultiprocessor =
+    kMaxSplitWaves * kDecodeWeightRows * kMaxDecodeTokens;
+inline constexpr int32_t kCountersPerMultiprocessor = kMaxSplitWaves * kTileCounters;
 
 struct GemmArguments {
   // Boxes are 128 bytes wide and swizzled. They are tile_tokens, tile_weight_rows and kStoreTokens

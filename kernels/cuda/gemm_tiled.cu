@@ -2,6 +2,7 @@
 // producer warpgroup loads, and two consumer warpgroups multiply 64 tokens each.
 
 #include "kernels/cuda/gemm_pipeline.cuh"
+#include "kernels/cuda/gemm_split.cuh"
 
 namespace takt::cuda {
 namespace {
@@ -35,27 +36,15 @@ struct Corner {
 // Tiles run down a band of 16 before moving across, so a wave of 132 wide tiles covers about
 // 2048 x 2048 outputs: the square, which reads the least through L2.
 template <int kWeightRows>
-class TileOrder {
- public:
-  __device__ explicit TileOrder(const GemmShape& shape)
-      : down_(divide_up(shape.tokens, kTileTokens)),
-        across_(divide_up(shape.weight_rows, kWeightRows)) {}
-
-  __device__ int count() const { return down_ * across_; }
-
-  __device__ Corner corner(int tile) const {
-    constexpr int kBand = 16;
-    const int top = tile / (kBand * across_) * kBand;
-    const int height = min(kBand, down_ - top);
-    const int within = tile - (top * across_);
-    return {.token = (top + (within % height)) * kTileTokens,
-            .weight_row = within / height * kWeightRows};
-  }
-
- private:
-  int down_;
-  int across_;
-};
+__device__ Corner corner_of(const GemmShape& shape, int tile) {
+  constexpr int kBand = 16;
+  const int across = divide_up(shape.weight_rows, kWeightRows);
+  const int top = tile / (kBand * across) * kBand;
+  const int height = min(kBand, divide_up(shape.tokens, kTileTokens) - top);
+  const int within = tile - (top * across);
+  return {.token = (top + (within % height)) * kTileTokens,
+          .weight_row = within / height * kWeightRows};
+}
 
 // Sends a warp's 16 tokens out through shared memory. TMA clips the ragged edges, and finishes
 // while the warp multiplies its next tile.
@@ -121,26 +110,26 @@ class TileWriter {
 template <int kWeightRows>
 __device__ void produce(const GemmArguments& arguments, Pipeline<kWeightRows>& pipeline) {
   tma_prefetch_map(arguments.weights_map);
-  const TileOrder<kWeightRows> order(arguments.shape);
-  const int stages = divide_up(arguments.shape.depth, kTileDepth);
-  for (int tile = block_index(); tile < order.count(); tile += block_count()) {
-    const Corner corner = order.corner(tile);
-    pipeline.produce(arguments.in_map, corner.token, arguments.weights_map, corner.weight_row, 0,
-                     stages);
-  }
+  for_each_unit(arguments, [&](const Unit& unit) {
+    const Corner corner = corner_of<kWeightRows>(arguments.shape, unit.tile);
+    pipeline.produce(arguments.in_map, corner.token, arguments.weights_map, corner.weight_row,
+                     unit.begin, unit.end);
+  });
 }
 
 // `warp` counts from the first consumer.
 template <int kWeightRows>
 __device__ void consume(const GemmArguments& arguments, Pipeline<kWeightRows>& pipeline,
                         TileWriter writer, int warp) {
-  const TileOrder<kWeightRows> order(arguments.shape);
-  const int stages = divide_up(arguments.shape.depth, kTileDepth);
-  for (int tile = block_index(); tile < order.count(); tile += block_count()) {
-    const auto sums = pipeline.consume(warp / kWarpgroupWarps, stages);
-    Corner corner = order.corner(tile);
+  for_each_unit(arguments, [&](const Unit& unit) {
+    auto sums = pipeline.consume(warp / kWarpgroupWarps, unit.end - unit.begin);
+    Corner corner = corner_of<kWeightRows>(arguments.shape, unit.tile);
     corner.token += warp * kStoreTokens;
-    if (corner.token >= arguments.shape.tokens) continue;
+    if (corner.token >= arguments.shape.tokens) return;
+    // Wide tiles are chosen only when there are plenty, so they are never split.
+    if constexpr (kWeightRows == 128) {
+      if (!gather_splits<2 * kWarpgroupWarps>(sums, arguments, unit, warp)) return;
+    }
     if (arguments.epilogue == Epilogue::kBf16) {
       writer.write<Epilogue::kBf16>(sums, arguments, corner);
     } else if (arguments.epilogue == Epilogue::kFloat) {
@@ -148,7 +137,7 @@ __device__ void consume(const GemmArguments& arguments, Pipeline<kWeightRows>& p
     } else {
       writer.write<Epilogue::kSwiGlu>(sums, arguments, corner);
     }
-  }
+  });
   // Shared memory must outlive the stores that read it.
   if (lane_index() == 0) tma_store_wait_read<0>();
 }

@@ -33,10 +33,10 @@ class WgmmaGemm final : public Gemm {
     TAKT_ASSIGN_OR_RETURN(encode_, find_encoder());
     TAKT_RETURN_IF_ERROR(check(prepare_tiled_gemm(), "loading the tiled GEMM"));
     TAKT_RETURN_IF_ERROR(check(prepare_decode_gemm(), "loading the decode GEMM"));
-    const int64_t units = int64_t{kMaxSplitWaves} * multiprocessors_;
-    TAKT_ASSIGN_OR_RETURN(partials_, allocate_device(units * kUnitPartials * 4, "partial sums"));
-    TAKT_ASSIGN_OR_RETURN(counters_,
-                          allocate_zeroed(units * kUnitCounters * 4, "counters", stream_));
+    const int64_t partials = int64_t{kPartialsPerMultiprocessor} * multiprocessors_;
+    const int64_t counters = int64_t{kCountersPerMultiprocessor} * multiprocessors_;
+    TAKT_ASSIGN_OR_RETURN(partials_, allocate_device(partials * 4, "partial sums"));
+    TAKT_ASSIGN_OR_RETURN(counters_, allocate_zeroed(counters * 4, "counters", stream_));
     return {};
   }
 

@@ -85,12 +85,20 @@ TEST(CacheBudget, IsTheShareOfTheCardLessWhatWeHold) {
             "81920 MiB, weights and buffers take 16384 MiB, and 65536 MiB are free");
 }
 
-TEST(PlanGemm, KeepsAnH100BusyOnLlama8bInDecode) {
+// The share of the multiprocessors that have a unit, over all the waves.
+double occupancy(GemmShape shape) {
+  const GemmPlan plan = plan_gemm(shape, 132);
+  const int32_t units = plan.tiles * plan.splits;
+  return units / (132.0 * divide_up(units, 132));
+}
+
+TEST(PlanGemm, KeepsAnH100BusyOnLlama8b) {
   for (const auto& [rows, depth] :
        {std::pair{6144, 4096}, {4096, 4096}, {28672, 4096}, {4096, 14336}, {128256, 4096}}) {
-    const GemmPlan plan = plan_gemm({.tokens = 1, .weight_rows = rows, .depth = depth}, 132);
-    const int32_t units = rows / kDecodeWeightRows * plan.splits;
-    EXPECT_GE(units * 10, divide_up(units, 132) * 132 * 9) << rows << " x " << depth;
+    EXPECT_GE(occupancy({1, rows, depth}), 0.9) << rows << " x " << depth;
+    for (const int32_t tokens : {65, 128, 256, 512, 2048, 8192}) {
+      EXPECT_GE(occupancy({tokens, rows, depth}), 0.7) << tokens << " x " << rows << " x " << depth;
+    }
   }
 }
 
@@ -103,13 +111,17 @@ TEST(PlanGemm, FitsTheKernelsAndTheirWorkspace) {
                           .weight_rows = static_cast<int32_t>(up_to(19)),
                           .depth = static_cast<int32_t>(up_to(17))};
     const GemmPlan plan = plan_gemm(shape, multiprocessors);
-    const int32_t units = divide_up(shape.tokens, plan.tile_tokens) *
-                          divide_up(shape.weight_rows, plan.tile_weight_rows) * plan.splits;
+    const int32_t units = plan.tiles * plan.splits;
+    ASSERT_EQ(plan.tiles, divide_up(shape.tokens, plan.tile_tokens) *
+                              divide_up(shape.weight_rows, plan.tile_weight_rows));
     ASSERT_EQ(plan.blocks, std::min(units, multiprocessors));
-    ASSERT_LE(plan.splits, divide_up(shape.depth, kTileDepth));
-    ASSERT_TRUE(plan.splits == 1 ||
-                (plan.is_decode() && units <= kMaxSplitWaves * multiprocessors));
     ASSERT_TRUE(!plan.is_decode() || shape.tokens <= plan.tile_tokens);
+    if (plan.splits == 1) continue;
+    ASSERT_NE(plan.tile_weight_rows, 256);
+    ASSERT_LE(plan.splits, divide_up(shape.depth, kTileDepth));
+    ASSERT_LE(units * plan.tile_tokens * plan.tile_weight_rows,
+              kPartialsPerMultiprocessor * multiprocessors);
+    ASSERT_LE(plan.tiles * kTileCounters, kCountersPerMultiprocessor * multiprocessors);
   }
 }
 

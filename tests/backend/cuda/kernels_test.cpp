@@ -82,7 +82,14 @@ TEST(Gemm, UnevenSplitsOfKAtEachDecodeWidth) {
   }
 }
 
+TEST(Gemm, UnevenSplitsOfKInRaggedTiles) {
+  const GemmShape shape{.tokens = 100, .weight_rows = 138, .depth = (37 * kTileDepth) - 5};
+  ASSERT_GT(plan_gemm(shape, multiprocessors()).splits, 1);
+  check_each_epilogue(shape);
+}
+
 TEST(Gemm, ADecodeRowHasTheSameBitsInAnyBatch) {
+  if (must(query_device()).capability != 90) GTEST_SKIP() << "cuBLAS makes no such promise";
   Rig rig(cuda_device(), small_config());
   const Matrix matrix = rig.pack(rig.random_weights(130, 1500));
   const Buffer in = rig.allocate(Rows::kTokens, 1500);
