@@ -42,7 +42,8 @@ gemm: auto
 # on CUDA.
 block-size: auto
 
-# The size of the KV cache. auto is 2GiB on CPU, and on CUDA what gpu-memory-utilization leaves.
+# The size of the KV cache. On CPU, auto is half of the available memory, up to 4GiB; on CUDA, what
+# gpu-memory-utilization leaves.
 kv-cache-memory-bytes: auto
 
 # The share of the GPU's memory for weights, buffers and the KV cache together. Unused when

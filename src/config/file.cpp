@@ -141,9 +141,10 @@ Result<std::vector<Entry>> read_entries(const std::string& path) {
     }
   } catch (const YAML::Exception& error) {
     const std::string cause = is_printable(error.msg) ? error.msg : quote(error.msg);
-    collector.fail(error.mark, "not valid YAML (" + cause +
-                                   "). Write one `key: value` a line, unindented, and put a value "
-                                   "with ':', '#' or '\\' in single quotes");
+    collector.fail(error.mark,
+                   "not valid YAML (" + cause +
+                       "). Write one `key: value` a line, unindented and with an ordinary space, "
+                       "and put a value with ':', '#' or '\\' in single quotes");
   }
   return collector.take();
 }

@@ -232,8 +232,8 @@ void add_cache(Builder& b) {
         "Tokens in a block of the KV cache. auto is 16 on CPU and 64 on CUDA.");
   b.add("kv-cache-memory-bytes", &S::kv_cache_memory_bytes,
         or_word("auto", size(kKiB, 16 * kKiB * kGiB)),
-        "The size of the KV cache. auto is 2GiB on CPU, and on CUDA what gpu-memory-utilization "
-        "leaves.");
+        "The size of the KV cache. On CPU, auto is half of the available memory, up to 4GiB; on "
+        "CUDA, what gpu-memory-utilization leaves.");
   b.add("gpu-memory-utilization", &S::gpu_memory_utilization, fraction(0.001),
         "The share of the GPU's memory for weights, buffers and the KV cache together. Unused when "
         "kv-cache-memory-bytes is set.");

@@ -100,15 +100,14 @@ bool is_printable(std::string_view text) {
     const auto length = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
                                          std::ssize(text), &character);
     if (length <= 0) return false;
-    switch (utf8proc_category(character)) {
-      case UTF8PROC_CATEGORY_CC:
-      case UTF8PROC_CATEGORY_CF:
-      case UTF8PROC_CATEGORY_ZL:
-      case UTF8PROC_CATEGORY_ZP:
-        return false;
-      default:
-        text.remove_prefix(length);
+    // Emoji and Persian words are spelt with the two joiners.
+    const bool is_joiner = character == 0x200c || character == 0x200d;
+    const utf8proc_category_t category = utf8proc_category(character);
+    if (category == UTF8PROC_CATEGORY_CC || category == UTF8PROC_CATEGORY_ZL ||
+        category == UTF8PROC_CATEGORY_ZP || (category == UTF8PROC_CATEGORY_CF && !is_joiner)) {
+      return false;
     }
+    text.remove_prefix(length);
   }
   return true;
 }

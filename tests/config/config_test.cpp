@@ -185,6 +185,7 @@ TEST(Config, ReadsTheUsualSpellings) {
   for (const char* text : {"90s", "1.5m", "1m30s", "1 min 30 sec", "90000ms", "0.025h"}) {
     EXPECT_EQ(settings_of(load_flag("max-queue-time", text)).max_queue_time, 90s);
   }
+  EXPECT_EQ(settings_of(load_flag("model", "\u00a0👩\u200d💻 ")).model, "👩\u200d💻");
   for (const char* text : {"1ms,1s", "[1ms, 1s]"}) {
     EXPECT_EQ(settings_of(load_flag("histogram-buckets", text)).histogram_buckets,
               (std::vector<Duration>{1ms, 1s}));
@@ -204,7 +205,7 @@ TEST(Config, RefusesBadValuesByName) {
       {"enable-prefix-caching", {"2", "flase", ""}},
       {"device", {"gpu", "cuda:0"}},
       {"host", {"0.0.0.0:8000", "http://localhost", "a b", "[]"}},
-      {"served-model-name", {"", "a\nb", "a\x1b[0m", "\xff", std::string(5000, 'a')}},
+      {"served-model-name", {"", "a\nb", "a\x1b[0m", "\xff", "a\u200b", std::string(5000, 'a')}},
       {"metrics-prefix", {"", "1a", "a-b", "a b"}},
       {"histogram-buckets", {"[]", "1s,1s", "2s,1s", "1s,", "0.1,0.2"}},
   };
