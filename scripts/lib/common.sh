@@ -3,7 +3,7 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
 build=${TAKT_BUILD_DIR:-$root/build}
-[[ $build == /* ]] || build=$PWD/$build
+[[ $build == /* ]] || build=$root/$build
 tools=${XDG_CACHE_HOME:-$HOME/.cache}/takt
 
 server_packages=(
