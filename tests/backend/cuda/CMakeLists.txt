@@ -1,4 +1,5 @@
 takt_test(cuda_host SOURCES host_test.cpp LIBRARIES takt_backend_cuda takt_kernels_cuda)
+takt_test(cuda_device SOURCES device_test.cpp LIBRARIES takt_backend_cuda CUDA::cudart)
 
 takt_test(cuda EMULATED
   SOURCES kernels_test.cpp ops_test.cpp

@@ -14,6 +14,7 @@
 #include "tests/support/golden.h"
 #include "tests/support/must.h"
 #include "tests/support/steps.h"
+#include "tests/support/temporary_folder.h"
 
 namespace takt {
 
@@ -151,6 +152,27 @@ TEST(CudaOpsDeathTest, AKernelFaultIsReportedByCollect) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   EXPECT_EXIT(exit_with_the_fault_of_a_wild_pointer(), testing::ExitedWithCode(0),
               "collected: .*cudaErrorIllegalAddress");
+}
+
+[[noreturn]] void exit_with_the_refusal_of_cublas(const TemporaryFolder& folder) {
+  std::filesystem::remove_all(folder.path());  // this process's own copy, which exiting would leak
+  std::cerr << make_cuda_ops(small_config(), {.gemm = GemmChoice::kCublas}).status().message();
+  std::_Exit(0);
+}
+
+// The library path is read when a process starts. An empty file first on it hides the real cuBLAS.
+TEST(CudaOpsDeathTest, SaysWhenCublasCannotBeLoaded) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const TemporaryFolder folder;
+  folder.write("libcublas.so." + std::to_string(CUDART_VERSION / 1000), "");
+  const char* inherited = std::getenv("LD_LIBRARY_PATH");
+  const std::string path = inherited != nullptr ? inherited : "";
+  // NOLINTBEGIN(concurrency-mt-unsafe): no other thread reads the environment
+  setenv("LD_LIBRARY_PATH", (folder.path().string() + ":" + path).c_str(), 1);
+  EXPECT_EXIT(exit_with_the_refusal_of_cublas(folder), testing::ExitedWithCode(0),
+              "cannot load cuBLAS .*libcublas.*: install it");
+  setenv("LD_LIBRARY_PATH", path.c_str(), 1);
+  // NOLINTEND(concurrency-mt-unsafe)
 }
 
 }  // namespace
