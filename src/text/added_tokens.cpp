@@ -56,8 +56,8 @@ AddedTokenFinder::AddedTokenFinder(std::vector<AddedToken> tokens) : tokens_(std
 }
 
 // Walks the sorted tokens as a trie: [begin, end) share their first `depth` bytes with the text.
-const AddedToken* AddedTokenFinder::longest_prefix_of(std::string_view text) const {
-  if (!first_bytes_[static_cast<uint8_t>(text[0])]) return nullptr;
+const AddedToken* AddedTokenFinder::longest_prefix_of(std::string_view text,
+                                                      size_t max_special_bytes) const {
   const AddedToken* longest = nullptr;
   auto begin = tokens_.begin();
   auto end = tokens_.end();
@@ -68,19 +68,30 @@ const AddedToken* AddedTokenFinder::longest_prefix_of(std::string_view text) con
     const int byte = static_cast<uint8_t>(text[depth]);
     begin = std::ranges::lower_bound(begin, end, byte, {}, next_byte);
     end = std::ranges::upper_bound(begin, end, byte, {}, next_byte);
-    if (begin != end && begin->content.size() == depth + 1) longest = &*begin;
+    if (begin == end || begin->content.size() != depth + 1) continue;
+    if (!begin->special || depth < max_special_bytes) longest = &*begin;
   }
   return longest;
 }
 
-std::vector<AddedTokenFinder::Piece> AddedTokenFinder::split(std::string_view text) const {
+bool AddedTokenFinder::has_special() const {
+  return std::ranges::any_of(tokens_, &AddedToken::special);
+}
+
+std::vector<AddedTokenFinder::Piece> AddedTokenFinder::split(
+    std::string_view text, std::span<const ByteRange> plain) const {
   std::vector<Piece> pieces;
   size_t taken = 0;
   // Tokens are still looked for inside swallowed white space, as Hugging Face does. Remembering
   // where that space ends keeps a long run of it linear.
   size_t space_end = 0;
   for (size_t at = 0; at < text.size();) {
-    const AddedToken* token = longest_prefix_of(text.substr(at));
+    const AddedToken* token = nullptr;
+    if (first_bytes_[static_cast<uint8_t>(text[at])]) {
+      while (!plain.empty() && plain.front().end <= at) plain = plain.subspan(1);
+      const size_t next_plain = plain.empty() ? text.size() : std::max(plain.front().begin, at);
+      token = longest_prefix_of(text.substr(at), next_plain - at);
+    }
     if (token == nullptr) {
       ++at;
       continue;

@@ -3,11 +3,13 @@
 #include <bitset>
 #include <cstddef>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "takt/core/ids.h"
+#include "takt/text/tokenizer.h"
 
 namespace takt {
 
@@ -32,10 +34,13 @@ class AddedTokenFinder {
 
   explicit AddedTokenFinder(std::vector<AddedToken> tokens);
 
-  std::vector<Piece> split(std::string_view text) const;
+  // No special token is found where it would overlap a range of `plain`. None of those is empty.
+  std::vector<Piece> split(std::string_view text, std::span<const ByteRange> plain) const;
+
+  bool has_special() const;
 
  private:
-  const AddedToken* longest_prefix_of(std::string_view text) const;
+  const AddedToken* longest_prefix_of(std::string_view text, size_t max_special_bytes) const;
 
   std::vector<AddedToken> tokens_;  // sorted by content
   std::bitset<256> first_bytes_;

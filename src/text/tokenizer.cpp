@@ -74,6 +74,35 @@ AddedTokenFinder make_finder(std::vector<AddedToken> tokens, bool normalized) {
   return AddedTokenFinder(std::move(tokens));
 }
 
+// The ranges without the empty ones.
+Result<std::vector<ByteRange>> check_ranges(std::string_view text,
+                                            std::span<const ByteRange> ranges) {
+  const auto is_boundary = [text](size_t at) {
+    return at == text.size() || (at < text.size() && (static_cast<uint8_t>(text[at]) >> 6) != 2);
+  };
+  std::vector<ByteRange> checked;
+  size_t last_end = 0;
+  for (const auto& [begin, end] : ranges) {
+    if (begin < last_end || end < begin || !is_boundary(begin) || !is_boundary(end)) {
+      return invalid_argument("ranges of plain text must be in order and hold whole characters");
+    }
+    if (begin < end) checked.push_back({begin, end});
+    last_end = end;
+  }
+  return checked;
+}
+
+// What lies of the ranges within `window`, counted from its beginning.
+std::vector<ByteRange> clip(std::span<const ByteRange> ranges, ByteRange window) {
+  std::vector<ByteRange> clipped;
+  auto range = std::ranges::upper_bound(ranges, window.begin, {}, &ByteRange::end);
+  for (; range != ranges.end() && range->begin < window.end; ++range) {
+    clipped.push_back({std::max(range->begin, window.begin) - window.begin,
+                       std::min(range->end, window.end) - window.begin});
+  }
+  return clipped;
+}
+
 }  // namespace
 
 // The stages, in the order that text passes them.
@@ -106,12 +135,26 @@ struct Tokenizer::Parts {
     })));
   }
 
+  // Each range is normalized by itself, and moved to where it then lies.
+  std::string normalize(std::string_view text, std::span<ByteRange> ranges) const {
+    std::string normalized;
+    size_t taken = 0;
+    const auto take_until = [&](size_t end) {
+      const std::string_view part = text.substr(taken, end - taken);
+      normalized += nfc ? to_nfc(part) : part;
+      taken = end;
+      return normalized.size();
+    };
+    for (ByteRange& range : ranges) range = {take_until(range.begin), take_until(range.end)};
+    take_until(text.size());
+    return normalized;
+  }
+
   // For text that holds none of raw_tokens.
-  Status encode_plain(std::string_view text, Bpe::Workspace& workspace,
-                      std::vector<TokenId>& tokens) const {
-    const std::string normalized = nfc ? to_nfc(text) : std::string();
-    if (nfc) text = normalized;
-    for (const auto& [before, token] : normalized_tokens.split(text)) {
+  Status encode_section(std::string_view text, std::vector<ByteRange> plain,
+                        Bpe::Workspace& workspace, std::vector<TokenId>& tokens) const {
+    const std::string normalized = normalize(text, plain);
+    for (const auto& [before, token] : normalized_tokens.split(normalized, plain)) {
       TAKT_RETURN_IF_ERROR(pre_tokenizer.for_each_word(
           before, [&](std::string_view word) { bpe.encode(word, workspace, tokens); }));
       if (token) tokens.push_back(*token);
@@ -140,17 +183,24 @@ std::unique_ptr<Tokenizer> Tokenizer::bytes() {
   return *Parts::assemble(std::move(spec), "abcdefghijklmnopqrstuvwxyz");
 }
 
-Result<std::vector<TokenId>> Tokenizer::encode(std::string_view text,
-                                               bool add_special_tokens) const {
+Result<std::vector<TokenId>> Tokenizer::encode(std::string_view text, bool add_special_tokens,
+                                               std::span<const ByteRange> plain) const {
   if (text.size() > kMaxTextBytes) {
     return invalid_argument("the text is over " + std::to_string(kMaxTextBytes >> 20) + " MiB");
   }
   if (!is_valid_utf8(text)) return invalid_argument("the text is not valid UTF-8");
+  TAKT_ASSIGN_OR_RETURN(const std::vector<ByteRange> ranges, check_ranges(text, plain));
+  const bool needs_ranges = !ranges.empty() && parts_->normalized_tokens.has_special();
   std::vector<TokenId> tokens;
   if (add_special_tokens) tokens = parts_->prefix;
   Bpe::Workspace workspace;
-  for (const auto& [before, token] : parts_->raw_tokens.split(text)) {
-    TAKT_RETURN_IF_ERROR(parts_->encode_plain(before, workspace, tokens));
+  for (const auto& [before, token] : parts_->raw_tokens.split(text, ranges)) {
+    if (!before.empty()) {
+      const auto begin = static_cast<size_t>(before.data() - text.data());
+      std::vector<ByteRange> within;
+      if (needs_ranges) within = clip(ranges, {begin, begin + before.size()});
+      TAKT_RETURN_IF_ERROR(parts_->encode_section(before, std::move(within), workspace, tokens));
+    }
     if (token) tokens.push_back(*token);
   }
   if (add_special_tokens) tokens.insert(tokens.end(), parts_->suffix.begin(), parts_->suffix.end());
@@ -171,6 +221,8 @@ std::string_view Tokenizer::token_bytes(TokenId token) const {
   const std::string_view filler = parts_->filler;
   return filler.empty() ? filler : filler.substr(token % filler.size(), 1);
 }
+
+std::string_view Tokenizer::first_token_bytes(TokenId token) const { return token_bytes(token); }
 
 bool Tokenizer::is_special(TokenId token) const {
   return token >= 0 && token < size() && parts_->entries[token].special;

@@ -126,6 +126,30 @@ TEST(Tokenizer, RefusesInvalidUtf8) {
   }
 }
 
+TEST(Tokenizer, SpecialTokensStayTextInPlainRanges) {
+  for (const bool normalized : {false, true}) {
+    Json patch = {{"normalizer", {{"type", "NFC"}}}};
+    patch["added_tokens"] = {{{"content", "<s>"}, {"special", true}, {"normalized", normalized}},
+                             {{"content", "<think>"}}};
+    const auto tokenizer = *load_patched(patch);
+    const auto without_specials = [&](std::string_view text, std::vector<ByteRange> plain) {
+      const Tokens tokens = *tokenizer->encode(text, false, plain);
+      return tokenizer->decode(tokens, true);
+    };
+    EXPECT_EQ(without_specials("<s>a<s>b<s>", {{3, 8}}), "a<s>b");
+    EXPECT_EQ(without_specials("<s>1<s>2<s>", {{0, 1}, {5, 5}, {10, 11}}), "<s>12<s>");
+    EXPECT_EQ(without_specials("e\u0301e\u0301<s>|<s>", {{6, 9}}), "éé<s>|");
+    EXPECT_EQ(tokenizer->encode("<think>", false, std::vector<ByteRange>{{0, 7}})->size(), 1);
+  }
+}
+
+TEST(Tokenizer, RefusesBadRanges) {
+  const std::vector<std::vector<ByteRange>> cases = {
+      {{0, 5}}, {{1, 0}}, {{0, 2}}, {{3, 4}, {0, 1}}};
+  for (const auto& plain : cases)
+    EXPECT_FALSE(Tokenizer::bytes()->encode("aéb", false, plain).ok());
+}
+
 TEST(Tokenizer, IdsItLacksAreEmpty) {
   const auto tokenizer = load_style("gpt2");
   for (const TokenId id : {-1, tokenizer->size(), INT32_MAX, INT32_MIN}) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -12,6 +13,12 @@
 #include "takt/core/status.h"
 
 namespace takt {
+
+// The bytes [begin, end) of a text.
+struct ByteRange {
+  size_t begin = 0;
+  size_t end = 0;
+};
 
 // Turns text into token ids and back, as Hugging Face's `tokenizers` does. It is immutable, so any
 // number of threads may share one.
@@ -29,9 +36,11 @@ class Tokenizer {
   ~Tokenizer();
 
   // `add_special_tokens` adds what the post-processor puts around a text, such as BOS. Special
-  // tokens spelt out in the text are recognised either way. Invalid UTF-8 is an error. The result
-  // can be empty, since bytes that the vocabulary lacks are dropped.
-  Result<std::vector<TokenId>> encode(std::string_view text, bool add_special_tokens) const;
+  // tokens spelt out in the text are recognised either way, unless they overlap a range of `plain`:
+  // what a client wrote, in order and on character boundaries. Invalid UTF-8 is an error. The
+  // result can be empty, since bytes that the vocabulary lacks are dropped.
+  Result<std::vector<TokenId>> encode(std::string_view text, bool add_special_tokens,
+                                      std::span<const ByteRange> plain = {}) const;
 
   // Always valid UTF-8, by way of to_valid_utf8().
   std::string decode(std::span<const TokenId> tokens, bool skip_special_tokens) const;
@@ -39,6 +48,10 @@ class Tokenizer {
   // May begin or end inside a character. Empty for an id that the tokenizer lacks: models pad
   // their vocabulary.
   std::string_view token_bytes(TokenId token) const;
+
+  // The same for the first token of a text. SentencePiece-style tokenizers put a space before a
+  // text, and take it off again here.
+  std::string_view first_token_bytes(TokenId token) const;
 
   bool is_special(TokenId token) const;
 
