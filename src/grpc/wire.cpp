@@ -5,8 +5,6 @@
 #include <array>
 #include <utility>
 
-#include "takt/text/utf8.h"
-
 namespace takt {
 namespace {
 
@@ -22,7 +20,7 @@ constexpr std::array<std::pair<StatusCode, grpc::StatusCode>, 7> kCodes = {{
 
 void write(const TokenDetail& detail, v1::TokenLogprob& out) {
   out.set_token_id(detail.token);
-  out.set_text(to_valid_utf8(detail.bytes));
+  out.set_text(detail.text);
   out.set_text_bytes(detail.bytes);
   out.set_logprob(detail.logprob);
 }

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "takt/text/utf8.h"
+
 namespace takt {
 
 Answer::Answer(int32_t index, const ValidRequest& valid, const Tokenizer& tokenizer,
@@ -63,8 +65,9 @@ StopMatcher::Output Answer::next_text(const Generated& generated) {
 
 PositionLogprobs Answer::describe(const Generated& generated) const {
   const auto detail = [this](TokenId token, float logprob) {
+    const std::string bytes(tokenizer_->token_bytes(token));
     return TokenDetail{
-        .token = token, .bytes = std::string(tokenizer_->token_bytes(token)), .logprob = logprob};
+        .token = token, .text = to_valid_utf8(bytes), .bytes = bytes, .logprob = logprob};
   };
   PositionLogprobs logprobs{.chosen = detail(generated.token, generated.logprob)};
   for (const TokenLogprob& top : generated.top) {

@@ -15,6 +15,8 @@ namespace takt {
 // its help and its range; a value from load_settings() is within that range.
 struct Settings {
   enum class LoadFormat : uint8_t { kAuto, kDummy };
+  enum class Quantization : uint8_t { kNone, kFp8 };
+  enum class KvCacheDtype : uint8_t { kAuto, kFp8 };
   enum class Device : uint8_t { kAuto, kCpu, kCuda };
   enum class Gemm : uint8_t { kAuto, kTakt, kCublas };
   enum class SchedulingPolicy : uint8_t { kFcfs };
@@ -29,16 +31,21 @@ struct Settings {
   std::string revision = "main";
   std::optional<int32_t> max_model_len;  // unset: the model's, shrunk to the KV pool
   LoadFormat load_format = LoadFormat::kAuto;
+  Quantization quantization = Quantization::kNone;
+  std::optional<std::string> chat_template;  // a path; unset: the model's own
 
   // Device
   Device device = Device::kAuto;
   std::optional<int32_t> threads;  // unset: the cores that this process may use
   Gemm gemm = Gemm::kAuto;
+  std::optional<std::string> gemm_table;  // a path; unset: tiles come from the cost model
+  bool deterministic = false;
 
   // Cache
   std::optional<int32_t> block_size;             // read it through block_size_on()
   std::optional<int64_t> kv_cache_memory_bytes;  // unset: chosen for the device
   double gpu_memory_utilization = 0.9;
+  KvCacheDtype kv_cache_dtype = KvCacheDtype::kAuto;
   bool enable_prefix_caching = true;
 
   // Batch
@@ -63,6 +70,7 @@ struct Settings {
   std::string host = "127.0.0.1";
   int32_t grpc_port = 50051;
   int32_t port = 8000;
+  int32_t max_connections = 10000;
   int64_t max_request_bytes = 16 * kMiB;  // fits an int32_t
   int64_t max_unread_bytes = 4 * kMiB;
 

@@ -47,6 +47,7 @@ struct GenerateInput {
 
 struct TokenDetail {
   TokenId token = 0;
+  std::string text;  // `bytes` as valid UTF-8
   std::string bytes;
   float logprob = 0;
 };
