@@ -1,7 +1,10 @@
 #include "takt/model/tensor.h"
 
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
+#include <limits>
 #include <type_traits>
 
 #include "takt/core/check.h"
@@ -27,6 +30,39 @@ float widen(F16 value) {
   const float size = rest < 0x400 ? static_cast<float>(rest) * 0x1p-24F
                                   : std::bit_cast<float>((rest << 13) + ((127U - 15U) << 23));
   return std::bit_cast<float>(sign | std::bit_cast<uint32_t>(size));
+}
+
+// The exponent's bias is 7, a subnormal counts units of 2^-9, and only all ones is NaN.
+constexpr std::array<float, 256> kFp8Values = [] {
+  std::array<float, 256> values{};
+  for (uint32_t bits = 0; bits < 0x80; ++bits) {
+    values[bits] = bits < 8 ? static_cast<float>(bits) * 0x1p-9F
+                            : std::bit_cast<float>((bits << 20) + ((127U - 7U) << 23));
+    values[bits | 0x80] = -values[bits];
+  }
+  values[0x7f] = values[0xff] = std::numeric_limits<float>::quiet_NaN();
+  return values;
+}();
+
+template <typename To>
+void dequantize(const Tensor& tensor, int64_t first, std::span<To> out) {
+  TAKT_CHECK(tensor.scales != nullptr);
+  const int32_t block = tensor.scales->block_columns;
+  while (!out.empty()) {
+    const auto column = static_cast<int32_t>(first % tensor.columns);
+    const float scale = tensor.scales->at(static_cast<int32_t>(first / tensor.columns), column);
+    const size_t run = std::min(block - (column % block), tensor.columns - column);
+    const std::span<To> part = out.first(std::min(run, out.size()));
+    for (To& target : part) {
+      const float value = kFp8Values[std::to_integer<size_t>(tensor.data.get()[first++])] * scale;
+      if constexpr (std::is_same_v<To, Bf16>) {
+        target = to_bf16(value);
+      } else {
+        target = value;
+      }
+    }
+    out = out.subspan(part.size());
+  }
 }
 
 template <typename From, typename To>
@@ -61,6 +97,9 @@ void read_as(const Tensor& tensor, int64_t first, std::span<To> out) {
       break;
     case DataType::kF32:
       convert<float>(tensor.data.get(), first, out);
+      break;
+    case DataType::kFp8:
+      dequantize(tensor, first, out);
       break;
   }
 }

@@ -69,6 +69,8 @@ class Ops {
 
   // One matrix with the rows (outputs) of all the parts, in order.
   virtual Result<Matrix> pack(std::span<const Tensor> parts) = 0;
+  // The embedding or the head, which is never quantized.
+  virtual Result<Matrix> pack_table(const Tensor& table) { return pack({&table, 1}); }
   // For gated_linear(). Its `outputs` is the row count of one of the two.
   virtual Result<Matrix> pack_gated(const Tensor& gate, const Tensor& up) = 0;
   virtual Result<Vector> pack_vector(const Tensor& values) = 0;
