@@ -112,6 +112,15 @@ std::optional<TokenId> Bpe::find(const std::string& spelling) const {
   return found->second;
 }
 
+void Bpe::mark_special(TokenId token) {
+  if (token >= std::ssize(special_)) special_.resize(token + 1);
+  special_[token] = true;
+}
+
+bool Bpe::may_make(TokenId token, const Workspace& workspace) const {
+  return workspace.makes_special_ || token >= std::ssize(special_) || !special_[token];
+}
+
 const Bpe::Merge* Bpe::find_merge(TokenId left, TokenId right) const {
   const auto found = merges_.find(pack(left, right));
   return found == merges_.end() ? nullptr : &found->second;
@@ -119,7 +128,8 @@ const Bpe::Merge* Bpe::find_merge(TokenId left, TokenId right) const {
 
 void Bpe::encode(std::string_view word, Workspace& workspace, std::vector<TokenId>& tokens) const {
   if (ignore_merges_) {
-    if (const std::optional<TokenId> whole = find(spell_bytes(word))) {
+    const std::optional<TokenId> whole = find(spell_bytes(word));
+    if (whole && may_make(*whole, workspace)) {
       tokens.push_back(*whole);
       return;
     }
@@ -144,7 +154,8 @@ void Bpe::encode(std::string_view word, Workspace& workspace, std::vector<TokenI
 void Bpe::propose(int32_t left, Workspace& workspace) const {
   const auto& symbols = workspace.symbols_;
   if (left == kNone || symbols[left].next == kNone) return;
-  if (const Merge* merge = find_merge(symbols[left].token, symbols[symbols[left].next].token)) {
+  const Merge* merge = find_merge(symbols[left].token, symbols[symbols[left].next].token);
+  if (merge != nullptr && may_make(merge->merged, workspace)) {
     workspace.heap_.push_back({pack(merge->rank, left), merge->merged});
     std::ranges::push_heap(workspace.heap_, kLater);
   }

@@ -26,6 +26,10 @@ class Bpe {
  public:
   // Buffers that one caller reuses from word to word.
   class Workspace {
+   public:
+    explicit Workspace(bool makes_special) : makes_special_(makes_special) {}
+
+   private:
     friend Bpe;
 
     struct Symbol {
@@ -39,6 +43,7 @@ class Bpe {
       TokenId merged;
     };
 
+    bool makes_special_;  // whether merges may lead to a special token
     std::vector<Symbol> symbols_;
     std::vector<Candidate> heap_;
   };
@@ -46,6 +51,8 @@ class Bpe {
   static Result<Bpe> create(const BpeSpec& spec);
 
   std::optional<TokenId> find(const std::string& spelling) const;
+
+  void mark_special(TokenId token);
 
   // Appends the word's tokens, in O(n log n). The word is under 2 GiB.
   void encode(std::string_view word, Workspace& workspace, std::vector<TokenId>& tokens) const;
@@ -62,6 +69,7 @@ class Bpe {
 
   Status add_merge(const std::string& left, const std::string& right, uint32_t rank);
   const Merge* find_merge(TokenId left, TokenId right) const;
+  bool may_make(TokenId token, const Workspace& workspace) const;
   void propose(int32_t left, Workspace& workspace) const;
   void merge_and_flush(Workspace& workspace, std::vector<TokenId>& tokens) const;
 
@@ -71,6 +79,7 @@ class Bpe {
   // [a][b]: some merge joins a token that ends in byte a to one that starts with b. No token spans
   // any other pair, so a long word is cut there into parts whose heaps stay in the cache.
   std::array<std::bitset<256>, 256> joinable_;
+  std::vector<bool> special_;  // by id, up to the last special token
   TokenId unknown_ = kNone;
   bool fuse_unknown_ = false;
   bool ignore_merges_ = false;

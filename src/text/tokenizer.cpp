@@ -121,6 +121,9 @@ struct Tokenizer::Parts {
     Result<Bpe> bpe = Bpe::create(spec.bpe);
     if (!bpe.ok()) return bpe.status().within("model");
     const std::vector<AddedToken> added_tokens = number_added_tokens(spec, *bpe);
+    for (const AddedToken& token : added_tokens) {
+      if (token.special) bpe->mark_special(token.id);
+    }
     TAKT_ASSIGN_OR_RETURN(std::vector<Entry> entries, list_entries(spec, added_tokens));
     return std::unique_ptr<Tokenizer>(new Tokenizer(std::make_unique<const Parts>(Parts{
         .raw_tokens = make_finder(added_tokens, false),
@@ -193,7 +196,8 @@ Result<std::vector<TokenId>> Tokenizer::encode(std::string_view text, bool add_s
   const bool needs_ranges = !ranges.empty() && parts_->normalized_tokens.has_special();
   std::vector<TokenId> tokens;
   if (add_special_tokens) tokens = parts_->prefix;
-  Bpe::Workspace workspace;
+  // Some vocabularies can also reach a special token by merges.
+  Bpe::Workspace workspace(ranges.empty());
   for (const auto& [before, token] : parts_->raw_tokens.split(text, ranges)) {
     if (!before.empty()) {
       const auto begin = static_cast<size_t>(before.data() - text.data());
