@@ -178,6 +178,7 @@ void penalise(const Sample& sample, const SampleRow& row) {
 }
 
 TokenId choose(const Sample& sample, const SampleRow& row, Values logits) {
+  if (sample.forced != kNoToken) return sample.forced;
   const Sampling& sampling = sample.sampling;
   for (const LogitBias& bias : row.biases) row.logits[bias.token] += bias.bias;
   if (sampling.has_penalties()) penalise(sample, row);

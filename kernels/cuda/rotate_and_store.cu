@@ -29,6 +29,30 @@ __device__ void rotate(Values& first, Values& second, const float2* turns) {
   }
 }
 
+// RMSNorm of a head. Its 4 or 8 threads are an aligned run of lanes, and they alone take part: the
+// warp's others may have a value head, or none. `weight` starts at this thread's first pair.
+__device__ void normalise(Values& first, Values& second, const uint16_t* weight, int pairs,
+                          float epsilon) {
+  float squares = 0;
+#pragma unroll
+  for (int i = 0; i < kVectorSize; ++i) {
+    squares = fmaf(first[i], first[i], fmaf(second[i], second[i], squares));
+  }
+  const int threads = pairs / kVectorSize;
+  const uint32_t lanes = ((1U << threads) - 1) << (lane_index() & -threads);
+  for (int distance = threads / 2; distance > 0; distance /= 2) {
+    squares += __shfl_xor_sync(lanes, squares, distance);
+  }
+  const float scale = rsqrtf((squares / static_cast<float>(2 * pairs)) + epsilon);
+  const Values first_weight = load_values(weight);
+  const Values second_weight = load_values(weight + pairs);
+#pragma unroll
+  for (int i = 0; i < kVectorSize; ++i) {
+    first[i] = first[i] * scale * first_weight[i];
+    second[i] = second[i] * scale * second_weight[i];
+  }
+}
+
 // A block takes a token, and a thread takes 8 pairs of one head.
 __global__ __launch_bounds__(kMaxRowThreads) void rotate_and_store_kernel(
     RotateArguments arguments) {
@@ -52,6 +76,8 @@ __global__ __launch_bounds__(kMaxRowThreads) void rotate_and_store_kernel(
     Values second = load_values(target + pairs);
     const int key_head = head - arguments.heads;
     if (key_head < cache.kv_heads) {
+      const uint16_t* norm = key_head < 0 ? arguments.query_norm : arguments.key_norm;
+      if (norm != nullptr) normalise(first, second, norm + pair, pairs, arguments.epsilon);
       rotate(first, second, &turns[pair]);
       if (key_head >= 0) target = cache.keys + cache.offset(slot, key_head) + pair;
     } else {

@@ -46,9 +46,15 @@ struct RotateArguments {
   const float* frequencies;  // [head_size / 2]
   const int32_t* positions;  // [tokens]
   const int32_t* slots;      // [tokens]
+
+  // RMSNorm weights in bf16: [head_size] each, or null.
+  const uint16_t* query_norm;
+  const uint16_t* key_norm;
+  float epsilon;
 };
 
-// Rotates the queries in place, and puts the rotated keys and the values in the cache.
+// Normalises and rotates the queries and keys. The queries stay in place, and the keys and the
+// values go to the cache.
 cudaError_t rotate_and_store(const RotateArguments& arguments, cudaStream_t stream);
 
 // out = SiLU(gate) * up, where the columns of `in` alternate kGateRows of each.

@@ -219,6 +219,7 @@ __device__ TokenId draw(const Sample& sample, const Row& logits, float largest,
 
 __device__ TokenId choose(const SampleArguments& arguments, const Sample& sample, Row logits,
                           Rank best) {
+  if (sample.forced != kNoToken) return sample.forced;
   const Row scratch{.values = arguments.scratch.at<float>(block_index(), 0), .size = logits.size};
   if (sample.bias_count > 0 || sample.sampling.has_penalties()) {
     adjust(arguments, sample, logits, scratch);

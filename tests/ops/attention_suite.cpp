@@ -68,7 +68,7 @@ class Sequences {
   void store(int32_t sequence, int32_t tokens) {
     for (; tokens > 0; tokens -= config_.max_tokens) {
       const Step step = prepare({{sequence, std::min(tokens, config_.max_tokens)}});
-      rig_.run(step, [&] { rig_.ops().rotate_and_store(qkv_, layer_); });
+      rig_.run(step, [&] { rig_.ops().rotate_and_store(qkv_, layer_, {}); });
     }
   }
 
@@ -84,8 +84,8 @@ class Sequences {
     const Step step = prepare(chunks);
     rig_.write_nan(out_);
     rig_.run(step, [&] {
-      rig_.ops().rotate_and_store(qkv_, layer_);
-      rig_.ops().rotate_and_store(nan_, 1 - layer_);
+      rig_.ops().rotate_and_store(qkv_, layer_, {});
+      rig_.ops().rotate_and_store(nan_, 1 - layer_, {});
       rig_.ops().attend(qkv_, layer_, out_);
     });
     // The queries are taken as the device rotated them; the rotation has a test of its own.
@@ -113,7 +113,7 @@ class Sequences {
         add_segment(step, rig_.random_tokens(size), 0, std::array{block}, size);
       }
       rig_.run(step, [&] {
-        for (const int32_t layer : {0, 1}) rig_.ops().rotate_and_store(nan_, layer);
+        for (const int32_t layer : {0, 1}) rig_.ops().rotate_and_store(nan_, layer, {});
       });
     }
   }
@@ -196,7 +196,7 @@ TEST_P(OpSuite, RotatesQueriesAtNearAndFarPositions) {
       }
     }
     rig.write(qkv, rows);
-    rig.run(step, [&] { rig.ops().rotate_and_store(qkv, 0); });
+    rig.run(step, [&] { rig.ops().rotate_and_store(qkv, 0, {}); });
     EXPECT_EQ(mismatches(rig.read(qkv, rows.rows), expected), "")
         << "head size " << config.head_size;
   }

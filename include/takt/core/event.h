@@ -18,6 +18,14 @@ struct Scheduled {
   int32_t cached_tokens = 0;
 };
 
+// A prompt token's logprob, for Request::prompt_logprobs. There is one for each position from 1 on:
+// in order, once whatever was preempted, and all before the first Generated.
+struct Scored {
+  TokenId token = 0;
+  float logprob = 0;
+  std::vector<TokenLogprob> top;
+};
+
 // A token was drawn. Each position is reported once, whatever was preempted.
 struct Generated {
   TokenId token = 0;
@@ -40,7 +48,7 @@ struct Released {};
 struct Event {
   RequestId request = 0;
   TimePoint at;
-  std::variant<Scheduled, Generated, Preempted, Aborted, Released> what;
+  std::variant<Scheduled, Scored, Generated, Preempted, Aborted, Released> what;
 };
 
 }  // namespace takt

@@ -10,7 +10,8 @@
 namespace takt {
 
 // One sequence to generate, already validated: its token ids are in the vocabulary, the prompt is
-// not empty, and prompt plus max_tokens is within the context.
+// not empty, and prompt plus max_tokens is within the context. The last token drawn is never
+// stored, so a request that only wants its prompt scored may fill the context and draw one more.
 struct Request {
   RequestId id = 0;
   std::vector<TokenId> prompt;
@@ -19,7 +20,8 @@ struct Request {
   // Drawing one of these ends the sequence. They are banned until min_tokens have been drawn.
   std::vector<TokenId> stop_tokens;
   int32_t min_tokens = 0;
-  int32_t max_tokens = 1;
+  int32_t max_tokens = 1;        // at least 1
+  bool prompt_logprobs = false;  // asks for Scored events; sampling.logprobs must be at least 0
   TimePoint queued_at;
   TimePoint deadline = kNever;
 };

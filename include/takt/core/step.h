@@ -26,6 +26,8 @@ struct Segment {
   int32_t block_count;
 };
 
+inline constexpr TokenId kNoToken = -1;
+
 // Asks for the token that follows one of the step's tokens.
 struct Sample {
   int32_t segment;        // into Step::segments
@@ -35,6 +37,9 @@ struct Sample {
   int32_t bias_begin;     // into Step::biases; each token at most once
   int32_t bias_count;     // at most kMaxSampleBiases
   Sampling sampling;
+  // If set, nothing is drawn: this token is the result, with the logprobs that `sampling` asks for.
+  // Logits that are not finite fail the sample all the same.
+  TokenId forced = kNoToken;
 };
 
 inline constexpr int kMaxSampleBiases = kMaxLogitBiases + kMaxStopTokens;
@@ -55,8 +60,6 @@ struct Step {
     biases.clear();
   }
 };
-
-inline constexpr TokenId kNoToken = -1;
 
 struct SampleResult {
   TokenId token;  // kNoToken when the logits were not finite

@@ -32,15 +32,22 @@ struct OpsConfig {
 };
 
 // Handles to memory that the Ops owns, in a layout of its own.
+struct Vector {
+  const void* data = nullptr;
+  int32_t size = 0;
+};
+
 struct Matrix {
   const void* data = nullptr;
   int32_t outputs = 0;
   int32_t inputs = 0;
+  Vector bias;  // for linear(): null, or a pack_vector() of `outputs` values set by the caller
 };
 
-struct Vector {
-  const void* data = nullptr;
-  int32_t size = 0;
+// RMSNorm weights for each query head and for each key head: head_size values, or null for none.
+struct HeadNorms {
+  Vector query;
+  Vector key;
 };
 
 // Whether a buffer has a row for each token of the step, or for each sample.
@@ -82,9 +89,9 @@ class Ops {
   // The cache starts with any content: no op may let a slot it has not written affect a result.
   virtual Status allocate_cache(int32_t blocks) = 0;
 
-  // ---- Steps, as in Backend. launch() takes the step in, fills in pending tokens, and records each
-  // token's id in its cache slot (so that penalties read a sequence's history through its block
-  // table). Then it calls `pass`, which calls the ops below.
+  // ---- Steps, as in Backend. launch() takes the step in, fills in pending tokens, and records
+  // each token's id in its cache slot (so that penalties read a sequence's history through its
+  // block table). Then it calls `pass`, which calls the ops below.
 
   virtual int depth() const = 0;
   virtual void launch(const Step& step, const std::function<void()>& pass) = 0;
@@ -97,13 +104,14 @@ class Ops {
   // residual += *delta, unless delta is null; then out = RMSNorm(residual) * weight.
   virtual void add_norm(const Buffer* delta, const Buffer& residual, const Vector& weight,
                         const Buffer& out) = 0;
-  // out = in * weights^T. `in` is kWorking; `out` has either precision.
+  // out = in * weights^T + weights.bias. `in` is kWorking; `out` has either precision.
   virtual void linear(const Buffer& in, const Matrix& weights, const Buffer& out) = 0;
   // out = SiLU(in * gate^T) * (in * up^T).
   virtual void gated_linear(const Buffer& in, const Matrix& weights, const Buffer& out) = 0;
-  // A row of `qkv` is its query heads, key heads and value heads. Rotates the queries in place,
-  // and stores the rotated keys and the values in the layer's cache.
-  virtual void rotate_and_store(const Buffer& qkv, int32_t layer) = 0;
+  // A row of `qkv` is its query heads, key heads and value heads. Applies `norms` to the queries
+  // and keys and then rotates them. The queries stay in place; the keys and the values go to the
+  // layer's cache, and may be overwritten in `qkv`.
+  virtual void rotate_and_store(const Buffer& qkv, int32_t layer, const HeadNorms& norms) = 0;
   // Causal attention of the queries in `qkv` over the cache, scaled by 1 / sqrt(head_size).
   virtual void attend(const Buffer& qkv, int32_t layer, const Buffer& out) = 0;
   // out[sample] = in[the sample's row]. Both are kWorking.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
 #include <limits>
 #include <string>
 #include <utility>
@@ -140,15 +141,22 @@ class CpuOps final : public Ops {
 
   void linear(const Buffer& in, const Matrix& weights, const Buffer& out) override {
     multiply(in, weights, false, out);
+    if (weights.bias.data == nullptr) return;
+    TAKT_CHECK(weights.bias.size == weights.outputs);
+    const auto* bias = static_cast<const float*>(weights.bias.data);
+    for_rows(out, [&](int row) {
+      float* values = rows_of(out).row(row);
+      std::transform(values, values + out.width, bias, values, std::plus());
+    });
   }
 
   void gated_linear(const Buffer& in, const Matrix& weights, const Buffer& out) override {
     multiply(in, weights, true, out);
   }
 
-  void rotate_and_store(const Buffer& qkv, int32_t layer) override {
+  void rotate_and_store(const Buffer& qkv, int32_t layer, const HeadNorms& norms) override {
     check_heads(qkv, config_.heads + (2 * config_.kv_heads));
-    cache_.rotate_and_store(rows_of(qkv), layer);
+    cache_.rotate_and_store(rows_of(qkv), layer, norms);
   }
 
   void attend(const Buffer& qkv, int32_t layer, const Buffer& out) override {
@@ -230,6 +238,7 @@ class CpuOps final : public Ops {
       TAKT_CHECK(sample.position == segment.position + token + 1);
       TAKT_CHECK(sample.bias_begin + sample.bias_count <= std::ssize(step.biases));
       TAKT_CHECK(sample.sampling.logprobs <= kMaxTopLogprobs);
+      TAKT_CHECK(sample.forced == kNoToken || in_vocabulary(sample.forced));
     }
   }
 

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <string>
 
+#include "kernels/cpu/norm.h"
 #include "kernels/cpu/rope.h"
 
 namespace takt::cpu {
@@ -15,6 +16,15 @@ namespace {
 constexpr int kTasksPerThread = 4;
 // 17 MiB at most: enough to split one decode of 32 heads at position 131,072.
 constexpr int kMaxParts = 16384;
+
+void normalise_heads(const OpsConfig& config, const Vector& weight, float* head, int count) {
+  if (weight.data == nullptr) return;
+  TAKT_CHECK(weight.size == config.head_size);
+  for (; count > 0; --count, head += config.head_size) {
+    add_norm(nullptr, head, static_cast<const float*>(weight.data), config.head_size,
+             config.norm_epsilon, head);
+  }
+}
 
 }  // namespace
 
@@ -115,14 +125,17 @@ void KvCache::split_tasks() {
   if (span_tasks_.size() == tasks_.size()) span_tasks_.clear();
 }
 
-void KvCache::rotate_and_store(const Activations& qkv, int layer) {
+void KvCache::rotate_and_store(const Activations& qkv, int layer, const HeadNorms& norms) {
   const ptrdiff_t head_size = config_.head_size;
   const int rows = static_cast<int>(places_.size());
   // Sixteen slots share each cache line of keys, so threads take rows in runs of as many.
   pool_.for_ranges(divide_up(rows, kTileSlots), [&](int begin, int end, int /*thread*/) {
     for (int row = begin * kTileSlots; row < std::min(end * kTileSlots, rows); ++row) {
+      float* keys = qkv.row(row) + (config_.heads * head_size);
+      normalise_heads(config_, norms.query, qkv.row(row), config_.heads);
+      normalise_heads(config_, norms.key, keys, config_.kv_heads);
       for (int kv_head = 0; kv_head < config_.kv_heads; ++kv_head) {
-        const float* key = qkv.row(row) + ((config_.heads + kv_head) * head_size);
+        const float* key = keys + (kv_head * head_size);
         const HeadGroup heads = {.queries = qkv.row(row) + (kv_head * head_size * group_),
                                  .key = key,
                                  .value = key + (config_.kv_heads * head_size),

@@ -24,7 +24,7 @@ class KvCache {
 
   // Checks the step's tables, and records its tokens. `step` must outlive the ops.
   void begin_step(const Step& step);
-  void rotate_and_store(const Activations& qkv, int layer);
+  void rotate_and_store(const Activations& qkv, int layer, const HeadNorms& norms);
   void attend(const Activations& qkv, int layer, const Activations& out);
 
   // The tokens of the segment's sequence, from position 0.

@@ -50,6 +50,7 @@ void check_samples(const Step& step, const OpsConfig& config) {
     TAKT_CHECK(within(sample.bias_count, kMaxSampleBiases + 1));
     TAKT_CHECK(within(sample.bias_begin, std::ssize(step.biases) - sample.bias_count + 1));
     TAKT_CHECK(sample.sampling.logprobs <= kMaxTopLogprobs);
+    TAKT_CHECK(sample.forced == kNoToken || within(sample.forced, config.vocabulary_size));
   }
 }
 

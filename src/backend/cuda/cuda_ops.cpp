@@ -175,8 +175,11 @@ class CudaOps final : public Ops {
                              step_rows(out)));
   }
 
-  void rotate_and_store(const Buffer& qkv, int32_t layer) override {
+  void rotate_and_store(const Buffer& qkv, int32_t layer, const HeadNorms& norms) override {
     check_heads(qkv, config_.heads + (2 * config_.kv_heads));
+    for (const Vector& norm : {norms.query, norms.key}) {
+      TAKT_CHECK(norm.data == nullptr || norm.size == config_.head_size);
+    }
     if (!has_work(qkv)) return;
     const RotateArguments arguments{.qkv = step_rows(qkv),
                                     .cache = layer_cache(layer),
@@ -184,7 +187,10 @@ class CudaOps final : public Ops {
                                     .scale = config_.rope_scale,
                                     .frequencies = as<float>(frequencies_),
                                     .positions = step_.positions,
-                                    .slots = step_.slots};
+                                    .slots = step_.slots,
+                                    .query_norm = static_cast<const uint16_t*>(norms.query.data),
+                                    .key_norm = static_cast<const uint16_t*>(norms.key.data),
+                                    .epsilon = config_.norm_epsilon};
     note(check(cuda::rotate_and_store(arguments, stream()), "the RoPE kernel"));
   }
 

@@ -213,7 +213,7 @@ TEST(CpuOps, OnlyTheBlocksInUseAreResident) {
   const int64_t before = resident_bytes();
   rig.start(2048);
   rig.run(rig.plain_step(256), [&] {
-    for (int layer = 0; layer < config.layers; ++layer) rig.ops().rotate_and_store(qkv, layer);
+    for (int layer = 0; layer < config.layers; ++layer) rig.ops().rotate_and_store(qkv, layer, {});
   });
   // 4 MiB of the 512 are in use. The rest allows for huge pages and a sanitizer's shadow memory.
   const int64_t growth = resident_bytes() - before;

@@ -145,7 +145,7 @@ Bits attention_bits(const cpu::Target& target, int group, int head_size, const S
     std::copy_n(sequence.row(position).data(), rows.start(count), rows.row(first_row).data());
     rig.write(qkv, rows);
     rig.run(step, [&] {
-      rig.ops().rotate_and_store(qkv, 0);
+      rig.ops().rotate_and_store(qkv, 0, {});
       rig.ops().attend(qkv, 0, out);
     });
     append_bits(rows_of(rig.read(out, rows.rows), first_row, count).values, bits);

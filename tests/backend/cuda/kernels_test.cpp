@@ -126,9 +126,9 @@ void check_attention(OpsConfig config, int32_t context, int32_t tokens, BlockId 
     add_segment(step, rig.random_tokens(count), position, table, config.block_size);
     return step;
   };
-  rig.run(extend(0, context), [&] { rig.ops().rotate_and_store(qkv, 0); });
+  rig.run(extend(0, context), [&] { rig.ops().rotate_and_store(qkv, 0, {}); });
   rig.run(extend(context, tokens), [&] {
-    rig.ops().rotate_and_store(qkv, 0);
+    rig.ops().rotate_and_store(qkv, 0, {});
     rig.ops().attend(qkv, 0, out);
   });
 
