@@ -19,7 +19,7 @@ BlockTables::BlockTables(const SchedulerConfig& config)
 
 std::vector<BlockId> BlockTables::find_prefix(Sequence& sequence) {
   std::vector<BlockId> prefix;
-  const int32_t limit = caching_ ? (sequence.known() - 1) / block_size_ : 0;
+  const int32_t limit = caching_ ? (sequence.next_sample - 1) / block_size_ : 0;
   for (int32_t block = 0; block < limit; ++block) {
     const std::optional<BlockId> hit = pool_.find(hash_of(sequence, block));
     if (!hit) break;

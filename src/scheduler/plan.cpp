@@ -11,7 +11,10 @@ namespace takt {
 bool Scheduler::plan(TimePoint now, Step& step) {
   TAKT_CHECK(flights_.size() <= 1);  // a pending token can name only the step just before
   step.clear();
-  Draft draft{.step = step, .now = now, .budget = policy_.budget(config_, running_, now)};
+  Draft draft{.step = step,
+              .now = now,
+              .budget = policy_.budget(config_, running_, now),
+              .samples = config_.max_num_seqs};
   TAKT_CHECK(draft.budget > 0 && draft.budget <= config_.max_num_batched_tokens);
   draft.parts.reserve(running_.size());
 
@@ -30,10 +33,10 @@ bool Scheduler::plan(TimePoint now, Step& step) {
 
 void Scheduler::continue_running(Draft& draft) {
   // Preemption shortens running_ from the back, so a victim is never in this step already.
-  for (size_t i = 0; i < running_.size() && draft.budget > 0; ++i) {
+  for (size_t i = 0; i < running_.size() && !draft.full(); ++i) {
     Sequence& sequence = *running_[i];
     if (sequence.last_sample_planned()) continue;
-    const int32_t tokens = std::min(sequence.length() - sequence.planned, draft.budget);
+    const int32_t tokens = sequence.chunk(sequence.planned, draft.budget, draft.samples);
     if (make_room(sequence, tokens, draft)) add_segment(sequence, tokens, draft);
   }
 }
@@ -70,15 +73,16 @@ bool Scheduler::release_is_coming() const {
 // Looks only at the head of the queue: nothing overtakes it, and the cost of a step does not
 // depend on how many wait.
 bool Scheduler::admit_next(Draft& draft) {
-  if (waiting_.empty() || draft.budget == 0 || num_running() >= config_.max_num_seqs) return false;
+  if (waiting_.empty() || draft.full() || num_running() >= config_.max_num_seqs) return false;
   Sequence& sequence = **waiting_.begin();
 
   std::vector<BlockId> prefix = tables_.find_prefix(sequence);
   const int32_t cached = static_cast<int32_t>(prefix.size()) * config_.block_size;
-  const int32_t gap = sequence.known() - cached;
+  const int32_t tokens = sequence.chunk(cached, draft.budget, draft.samples);
   // With its output, a preempted sequence may have outgrown any step, so it can always be split.
-  const bool may_split = config_.enable_chunked_prefill || sequence.scheduled;
-  if (gap > draft.budget && !may_split) return false;
+  // So can a prompt that is scored, since a step has few samples.
+  const bool may_split = config_.enable_chunked_prefill || sequence.scheduled || sequence.scoring();
+  if (cached + tokens < sequence.known() && !may_split) return false;
   // A spare block for each running sequence is what they need for their next block_size steps.
   if (!tables_.assign(sequence, std::move(prefix), /*headroom=*/num_running())) return false;
 
@@ -90,15 +94,16 @@ bool Scheduler::admit_next(Draft& draft) {
     set_expiry(sequence, sequence.request.deadline);
     emit(sequence, draft.now, Scheduled{.cached_tokens = cached});
   }
-  add_segment(sequence, std::min(gap, draft.budget), draft);
+  add_segment(sequence, tokens, draft);
   return true;
 }
 
 void Scheduler::add_segment(Sequence& sequence, int32_t tokens, Draft& draft) {
   const int32_t block_count = tables_.blocks_for(sequence.planned + tokens);
-  const bool samples = sequence.plan(tokens, block_count, draft.step);
+  const int32_t samples = sequence.plan(tokens, block_count, draft.step);
   draft.parts.push_back({.sequence = &sequence, .tokens = tokens, .samples = samples});
   draft.budget -= tokens;
+  draft.samples -= samples;
 }
 
 }  // namespace takt

@@ -31,6 +31,16 @@ FinishReason finish_reason(const Sequence& sequence) {
   return full ? FinishReason::kLength : FinishReason::kNone;
 }
 
+template <typename What>
+What report(const SampleResult& sample, const Sampling& sampling) {
+  What what{.token = sample.token};
+  if (sampling.logprobs >= 0) {
+    what.logprob = sample.logprob;
+    what.top.assign(sample.top.begin(), sample.top.begin() + sampling.logprobs);
+  }
+  return what;
+}
+
 }  // namespace
 
 Status check_fits(const SchedulerConfig& config, const Request& request) {
@@ -98,7 +108,6 @@ void Scheduler::expire(TimePoint now) {
 int32_t Scheduler::commit(const StepResult& result, TimePoint now) {
   TAKT_CHECK(!flights_.empty());
   const std::vector<Part>& parts = flights_.front();
-  TAKT_CHECK(std::ranges::count_if(parts, &Part::samples) == std::ssize(result.samples));
   events_.reserve(events_.size() + result.samples.size());
 
   int32_t tokens = 0;
@@ -108,10 +117,12 @@ int32_t Scheduler::commit(const StepResult& result, TimePoint now) {
     tokens += part.tokens;
     sequence.committed += part.tokens;
     --sequence.steps_in_flight;
-    if (part.samples) accept(sequence, *sample++, result.finished_at);
+    TAKT_CHECK(part.samples <= result.samples.end() - sample);
+    for (int32_t i = 0; i < part.samples; ++i) accept(sequence, *sample++, result.finished_at);
     tables_.publish(sequence);
     if (sequence.state != State::kRunning) release_if_unnamed(sequence, now);
   }
+  TAKT_CHECK(sample == result.samples.end());
   flights_.pop_front();
   return tokens;
 }
@@ -128,7 +139,7 @@ void Scheduler::abandon_steps(TimePoint now) {
 }
 
 void Scheduler::accept(Sequence& sequence, const SampleResult& sample, TimePoint at) {
-  --sequence.samples_in_flight;
+  const int32_t position = sequence.next_sample - sequence.samples_in_flight--;
   if (sample.token == kNoToken) {
     sequence.poisoned = true;
     tables_.forget(sequence);
@@ -140,13 +151,13 @@ void Scheduler::accept(Sequence& sequence, const SampleResult& sample, TimePoint
     return;
   }
 
-  sequence.tokens.push_back(sample.token);
-  const FinishReason finish = finish_reason(sequence);
-  Generated generated{.token = sample.token, .finish = finish};
-  if (const int32_t logprobs = sequence.request.sampling.logprobs; logprobs >= 0) {
-    generated.logprob = sample.logprob;
-    generated.top.assign(sample.top.begin(), sample.top.begin() + logprobs);
+  if (position < sequence.prompt_length) {
+    emit(sequence, at, report<Scored>(sample, sequence.request.sampling));
+    return;
   }
+  sequence.tokens.push_back(sample.token);
+  auto generated = report<Generated>(sample, sequence.request.sampling);
+  const FinishReason finish = generated.finish = finish_reason(sequence);
   emit(sequence, at, std::move(generated));
   if (finish != FinishReason::kNone) stop(sequence, State::kEnded);
 }

@@ -28,13 +28,15 @@ Sequence::Sequence(Request from, int64_t arrival_number)
     : request(std::move(from)),
       tokens(std::move(request.prompt)),
       prompt_length(size_of(tokens)),
+      next_sample(request.prompt_logprobs ? 1 : prompt_length),
       arrival(arrival_number) {
   TAKT_CHECK(prompt_length > 0 && request.max_tokens > 0);
+  TAKT_CHECK(!request.prompt_logprobs || request.sampling.logprobs >= 0);
   TAKT_CHECK(size_of(request.logit_bias) + size_of(request.stop_tokens) <= kMaxSampleBiases);
   if (request.min_tokens > 0) early_biases = with_stop_tokens_banned(request);
 }
 
-bool Sequence::plan(int32_t count, int32_t block_count, Step& step) {
+int32_t Sequence::plan(int32_t count, int32_t block_count, Step& step) {
   const int32_t end = planned + count;
   TAKT_CHECK(count > 0 && end <= length() && block_count <= size_of(blocks));
   step.segments.push_back({.position = planned,
@@ -47,20 +49,31 @@ bool Sequence::plan(int32_t count, int32_t block_count, Step& step) {
     step.tokens.push_back(planned < known() ? tokens[planned] : pending_token(newest_sample));
   }
   ++steps_in_flight;
-  if (planned < length()) return false;
+  const int32_t first = next_sample;
+  while (next_sample <= end) add_sample(step);
+  return next_sample - first;
+}
 
-  const auto& biases = output_length() < request.min_tokens ? early_biases : request.logit_bias;
+void Sequence::add_sample(Step& step) {
+  const Segment& segment = step.segments.back();
+  Sample sample{.segment = size_of(step.segments) - 1,
+                .row = segment.token_begin + (next_sample - 1 - segment.position),
+                .position = next_sample,
+                .prompt_length = prompt_length,
+                .bias_begin = size_of(step.biases),
+                .bias_count = 0,
+                .sampling = request.sampling};
+  if (scoring()) {
+    sample.forced = tokens[next_sample];
+  } else {
+    const auto& biases = output_length() < request.min_tokens ? early_biases : request.logit_bias;
+    step.biases.insert(step.biases.end(), biases.begin(), biases.end());
+    sample.bias_count = size_of(biases);
+  }
   newest_sample = size_of(step.samples);
-  step.samples.push_back({.segment = size_of(step.segments) - 1,
-                          .row = size_of(step.tokens) - 1,
-                          .position = planned,
-                          .prompt_length = prompt_length,
-                          .bias_begin = size_of(step.biases),
-                          .bias_count = size_of(biases),
-                          .sampling = request.sampling});
-  step.biases.insert(step.biases.end(), biases.begin(), biases.end());
+  step.samples.push_back(sample);
+  ++next_sample;
   ++samples_in_flight;
-  return true;
 }
 
 }  // namespace takt

@@ -32,6 +32,7 @@ SampleResult draw(uint64_t context, const Sample& sample, std::span<const LogitB
 
   SampleResult result{};
   result.token = static_cast<TokenId>(std::ranges::max_element(logits) - logits.begin());
+  if (sample.forced != kNoToken) result.token = sample.forced;
   result.logprob = -unit(key);
   for (int32_t i = 0; i < sample.sampling.logprobs; ++i) {
     result.top[i] = {.token = i, .logprob = -unit(fold(key, i))};
@@ -51,10 +52,19 @@ Output Oracle::solo_run(const Request& request) {
   const auto append = [&](TokenId token) {
     context = fold(context, slot_value(context, token, length++));
   };
-  for (const TokenId token : request.prompt) append(token);
-
   Output output;
-  Sample sample{.prompt_length = length, .sampling = request.sampling};
+  Sample sample{.prompt_length = static_cast<int32_t>(request.prompt.size()),
+                .sampling = request.sampling};
+  for (const TokenId token : request.prompt) {
+    if (request.prompt_logprobs && length > 0) {
+      sample.position = length;
+      const SampleResult result = draw(context, sample, {});
+      output.scores.push_back({.token = token, .logprob = result.logprob});
+      std::copy_n(result.top.begin(), request.sampling.logprobs, std::back_inserter(output.scores));
+    }
+    append(token);
+  }
+
   while (std::ssize(output.tokens) < request.max_tokens) {
     std::vector<LogitBias> biases = request.logit_bias;
     if (std::ssize(output.tokens) < request.min_tokens) {
@@ -115,6 +125,7 @@ void Oracle::check(const Step& step) const {
   require(!step.segments.empty(), "a step has work");
   require(std::ssize(step.tokens) <= config_.max_num_batched_tokens, "the token budget holds");
   require(std::ssize(step.segments) <= config_.max_num_seqs, "max_num_seqs holds");
+  require(std::ssize(step.samples) <= config_.max_num_seqs, "max_num_seqs bounds the samples");
   int32_t rows = 0;
   for (const Segment& segment : step.segments) {
     require(segment.token_begin == rows && segment.token_count > 0, "segments tile the tokens");
@@ -135,9 +146,12 @@ void Oracle::check(const Step& step) const {
   for (const Sample& sample : step.samples) {
     const Segment& segment = step.segments[sample.segment];
     require(sample.row > std::exchange(previous_row, sample.row), "samples are in row order");
-    require(sample.row == segment.token_begin + segment.token_count - 1 &&
-                sample.position == segment.position + segment.token_count,
-            "a sample follows its segment");
+    const int32_t offset = sample.row - segment.token_begin;
+    require(offset >= 0 && offset < segment.token_count &&
+                sample.position == segment.position + offset + 1,
+            "a sample follows a row of its segment");
+    require(sample.forced != kNoToken || offset == segment.token_count - 1,
+            "only a segment's last row draws");
     std::array<int, kVocabulary> seen{};
     for (const LogitBias& bias :
          std::span(step.biases).subspan(sample.bias_begin, sample.bias_count)) {

@@ -18,6 +18,7 @@ void require(bool holds, std::string_view rule);
 struct Output {
   std::vector<TokenId> tokens;
   std::vector<TokenLogprob> logprobs;  // each token's, then its alternatives'
+  std::vector<TokenLogprob> scores;    // the same, for the prompt
 
   bool operator==(const Output&) const = default;
 };

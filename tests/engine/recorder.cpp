@@ -49,6 +49,10 @@ void Recorder::record(const Event& event) {
     history.output.tokens.push_back(generated->token);
     history.output.logprobs.push_back({.token = generated->token, .logprob = generated->logprob});
     for (const TokenLogprob& top : generated->top) history.output.logprobs.push_back(top);
+  } else if (const auto* scored = std::get_if<Scored>(&event.what)) {
+    require(history.output.tokens.empty(), "the prompt is scored before the first token");
+    history.output.scores.push_back({.token = scored->token, .logprob = scored->logprob});
+    for (const TokenLogprob& top : scored->top) history.output.scores.push_back(top);
   } else {
     ++history.preemptions;
   }

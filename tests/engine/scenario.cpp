@@ -65,6 +65,7 @@ Request draw_request(Dice& dice, const SchedulerConfig& config, int32_t tick,
   request.max_tokens = dice.roll(1, capacity - length + 2);  // the largest is one too many
   request.min_tokens = dice.one_in(3) ? dice.roll(0, request.max_tokens) : 0;
   request.sampling.logprobs = dice.one_in(4) ? -1 : dice.roll(0, 2);
+  request.prompt_logprobs = request.sampling.logprobs >= 0 && dice.one_in(5);
   for (int32_t n = dice.roll(0, 2); n > 0; --n) request.stop_tokens.push_back(token());
   if (dice.one_in(3)) request.logit_bias.push_back({.token = token(), .bias = 0.25F});
   request.queued_at = time_of(tick);

@@ -175,6 +175,7 @@ class Simulation {
     live_.at(sample.sampling.seed).failed_blocks.assign(table.begin(), table.end());
     const Sequence& failed = *sequence(sample.sampling.seed);
     count("failed sample already used as a pending token", failed.steps_in_flight == 2);
+    count("failed sample while scoring", sample.forced != kNoToken);
     count("failed sample with blocks in the index", failed.published > 0);
     return true;
   }
@@ -199,6 +200,9 @@ class Simulation {
     count("pending token", pending);
     count("decodes beside a middle chunk", pending && step.samples.size() < step.segments.size());
     count("step without a sample", step.samples.empty());
+    count("scoring is cut short beside a pending token",
+          pending && std::ssize(step.samples) == limits_.max_num_seqs &&
+              step.samples.back().forced != kNoToken);
     check_turns(step);
   }
 
@@ -212,11 +216,13 @@ class Simulation {
       preempted_.erase(id);
       count("preempted blocks come back as a hit", held.committed > 0);
       count("preempted blocks are lost", held.committed == 0 && limits_.enable_prefix_caching);
+      count("scoring resumes after a hit", held.committed > 0 && held.scoring());
       count("recomputation is split with chunking off",
             !limits_.enable_chunked_prefill && held.planned < held.known());
     }
     for (const Sample& sample : step.samples) {
-      due += sequence(sample.sampling.seed)->last_sample_planned() ? 1 : 0;
+      const bool draws = sample.forced == kNoToken;
+      due += draws && sequence(sample.sampling.seed)->last_sample_planned() ? 1 : 0;
     }
     if (!scenario_.fcfs) return;
     const bool missed = due > std::ssize(step.segments);
@@ -247,7 +253,9 @@ class Simulation {
     require(!client.doomed_after_steps, "a request that is doomed in the queue computes nothing");
     require(cached < prompt && cached % limits_.block_size == 0, "a hit is whole blocks");
     require(limits_.enable_prefix_caching || cached == 0, "caching can be turned off");
-    require(limits_.enable_chunked_prefill || sequence(id)->planned == prompt,
+    const bool scored = client.request->prompt_logprobs;
+    require(!scored || cached == 0, "a prompt to be scored takes no hit");
+    require(limits_.enable_chunked_prefill || scored || sequence(id)->planned == prompt,
             "without chunking a prompt runs whole");
     require(!scenario_.fcfs || id > last_scheduled_, "fcfs starts requests in order");
     last_scheduled_ = id;
@@ -267,6 +275,7 @@ class Simulation {
     require(outranked, "the top rank is never preempted");
     count("victim released at once", victim.state == State::kWaiting);
     count("victim still in flight", victim.state == State::kPreempted);
+    count("preempted while scoring", victim.scoring());
     count("preempted twice", history(id).preemptions == 2);
   }
 
@@ -294,6 +303,9 @@ class Simulation {
       require(got.output.tokens.size() < expected.tokens.size(), "the last token has a reason");
       expected.tokens.resize(got.output.tokens.size());
       expected.logprobs.resize(got.output.logprobs.size());
+      if (expected.tokens.empty()) {
+        expected.scores.resize(std::min(expected.scores.size(), got.output.scores.size()));
+      }
     } else {
       const bool stop = std::ranges::count(client.request->stop_tokens, expected.tokens.back()) > 0;
       require(got.finish == (stop ? FinishReason::kStop : FinishReason::kLength),

@@ -23,10 +23,10 @@ void add(Scheduler& scheduler, RequestId id, int32_t prompt_length, int32_t max_
                  .max_tokens = max_tokens});
 }
 
-// Each segment as POSITION+TOKENS, with a star if it samples.
+// Each segment as POSITION+TOKENS, with a star if it draws a token.
 std::string shape(const Step& step) {
   std::vector<bool> samples(step.segments.size());
-  for (const Sample& sample : step.samples) samples[sample.segment] = true;
+  for (const Sample& sample : step.samples) samples[sample.segment] = sample.forced == kNoToken;
   std::string text;
   for (size_t i = 0; i < step.segments.size(); ++i) {
     if (i > 0) text += ' ';
@@ -88,6 +88,24 @@ TEST(Scheduler, AdmitsOnlyAWholePromptWithABlockToSpareForEachRunningSequence) {
     add(scheduler, 1, 3, 2);
     add(scheduler, 2, 16, 1);
     EXPECT_EQ(run_step(scheduler), num_blocks == 5 ? "0+3*" : "0+3* 0+7");
+  }
+}
+
+TEST(Scheduler, AScoredPromptTakesTheSamplesThatAreLeftAndNoCachedBlock) {
+  for (const bool chunking : {true, false}) {
+    SchedulerConfig config = kConfig;
+    config.enable_chunked_prefill = chunking;
+    Scheduler scheduler(config);
+    add(scheduler, 1, 9, 3);
+    EXPECT_EQ(run_step(scheduler), "0+9*");
+    scheduler.add({.id = 2,
+                   .prompt = std::vector<TokenId>(9, 1),
+                   .sampling = {.logprobs = 0},
+                   .prompt_logprobs = true});
+    add(scheduler, 3, 2, 1);
+    EXPECT_EQ(run_step(scheduler), "9+1* 0+3");
+    EXPECT_EQ(run_step(scheduler), "10+1* 3+3");
+    EXPECT_EQ(run_step(scheduler), "6+3* 0+2*");
   }
 }
 

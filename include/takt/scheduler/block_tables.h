@@ -18,8 +18,8 @@ class BlockTables {
   const BlockPool& pool() const { return pool_; }
   int32_t blocks_for(int32_t tokens) const { return (tokens + block_size_ - 1) / block_size_; }
 
-  // The indexed blocks that a waiting sequence starts with. They never cover its last token,
-  // whose logits are needed.
+  // The indexed blocks that a waiting sequence starts with. They never cover a token whose
+  // logits are needed: its last, or one that is still to score the next.
   std::vector<BlockId> find_prefix(Sequence& sequence);
 
   // Gives a waiting sequence `prefix` and new blocks for the rest of its tokens, and starts its

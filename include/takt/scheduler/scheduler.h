@@ -60,17 +60,20 @@ class Scheduler {
   struct Part {
     Sequence* sequence;
     int32_t tokens;
-    bool samples;
+    int32_t samples;
   };
 
   // A step being planned.
   struct Draft {
     Step& step;
     TimePoint now;
-    int32_t budget;  // tokens left
+    int32_t budget;   // tokens left
+    int32_t samples;  // left too; only scoring runs out of them before it runs out of sequences
     std::vector<Part> parts;
     bool short_of_blocks = false;  // so nothing is admitted
     bool awaits_release = false;   // so no more victims are chosen
+
+    bool full() const { return budget == 0 || samples == 0; }
   };
 
   struct ByRank {

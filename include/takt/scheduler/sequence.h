@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -25,17 +26,28 @@ struct Sequence {
 
   int32_t known() const { return static_cast<int32_t>(tokens.size()); }
   // These two count the tokens that steps in flight will draw.
-  int32_t length() const { return known() + samples_in_flight; }
+  int32_t length() const { return std::max(prompt_length, next_sample); }
   int32_t output_length() const { return length() - prompt_length; }
   bool last_sample_planned() const { return output_length() == request.max_tokens; }
+  bool scoring() const { return next_sample < prompt_length; }
 
-  // Adds a segment of the next `count` tokens to `step`, and a sample if they close the gap.
-  // Returns whether they did.
-  bool plan(int32_t count, int32_t block_count, Step& step);
+  // The most tokens from `position` on that a step with these to spare can take. Each token from
+  // the one before `next_sample` on needs a sample.
+  int32_t chunk(int32_t position, int32_t spare_tokens, int32_t spare_samples) const {
+    return std::min(
+        {length() - position, spare_tokens, next_sample - 1 - position + spare_samples});
+  }
+
+  // Adds a segment of the next `count` tokens to `step`, with the samples that they reach. Returns
+  // how many those are.
+  int32_t plan(int32_t count, int32_t block_count, Step& step);
 
   Request request;              // its prompt has moved to `tokens`
   std::vector<TokenId> tokens;  // the prompt, then the output so far
   int32_t prompt_length;
+  // The first position that no step has scored or drawn. A preempted sequence still takes the
+  // results of its steps in flight, so this never goes back.
+  int32_t next_sample;
   std::vector<LogitBias> early_biases;  // in force until min_tokens: they also ban the stop tokens
 
   int64_t arrival;            // counts the requests before it
@@ -54,6 +66,9 @@ struct Sequence {
   std::vector<BlockId> blocks;
   std::vector<BlockHash> hashes;  // of its leading full blocks, computed when first needed
   int32_t published = 0;          // leading blocks found in the prefix index, or offered to it
+
+ private:
+  void add_sample(Step& step);
 };
 
 }  // namespace takt
