@@ -61,8 +61,9 @@ set(CMAKE_CUDA_FLAGS_RELEASE "-O2 -DNDEBUG")
 set(CMAKE_CUDA_ARCHITECTURES OFF)
 set(TAKT_CUDA_HOPPER -gencode=arch=compute_90a,code=sm_90a
                      -gencode=arch=compute_90a,code=compute_90a)
-set(TAKT_CUDA_PORTABLE -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_80,code=sm_90
-                       -gencode=arch=compute_80,code=compute_80)
+# Only PTX for compute_90 or later can take part in dependent launch.
+set(TAKT_CUDA_PORTABLE -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_80,code=compute_80
+                       -gencode=arch=compute_90,code=sm_90 -gencode=arch=compute_90,code=compute_90)
 
 set(TAKT_CUDA_OPTIONS --no-compress --expt-relaxed-constexpr -Xcompiler=-Wall,-Wextra)
 if(TAKT_WERROR)

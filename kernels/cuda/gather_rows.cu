@@ -1,3 +1,4 @@
+#include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/row_kernels.h"
 #include "kernels/cuda/vector.cuh"
 
@@ -7,6 +8,8 @@ namespace {
 __global__ __launch_bounds__(kMaxRowThreads) void gather_rows_kernel(RowsView in,
                                                                      const int32_t* indices,
                                                                      RowsView out) {
+  let_next_kernel_start();
+  wait_for_previous_kernel();
   const int row = block_index();
   const int source = indices[row];
   for_each_vector(out.width, [&](int column) {
@@ -18,8 +21,8 @@ __global__ __launch_bounds__(kMaxRowThreads) void gather_rows_kernel(RowsView in
 
 cudaError_t gather_rows(const RowsView& in, const int32_t* indices, const RowsView& out,
                         cudaStream_t stream) {
-  gather_rows_kernel<<<out.count, threads_for(out.width), 0, stream>>>(in, indices, out);
-  return cudaGetLastError();
+  return launch_kernel(gather_rows_kernel, {.blocks = out.count, .threads = threads_for(out.width)},
+                       stream, in, indices, out);
 }
 
 }  // namespace takt::cuda

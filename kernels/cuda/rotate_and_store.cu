@@ -1,5 +1,6 @@
 #include <numbers>
 
+#include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/row_kernels.h"
 #include "kernels/cuda/vector.cuh"
 
@@ -56,6 +57,7 @@ __device__ void normalise(Values& first, Values& second, const uint16_t* weight,
 // A block takes a token, and a thread takes 8 pairs of one head.
 __global__ __launch_bounds__(kMaxRowThreads) void rotate_and_store_kernel(
     RotateArguments arguments) {
+  let_next_kernel_start();
   const KvCache& cache = arguments.cache;
   const int row = block_index();
   const int pairs = cache.head_size / 2;
@@ -68,6 +70,8 @@ __global__ __launch_bounds__(kMaxRowThreads) void rotate_and_store_kernel(
   __syncthreads();
 
   const int slot = arguments.slots[row];
+  wait_for_previous_kernel();
+  if (slot == kNoSlot) return;
   for_each_vector(arguments.qkv.width / 2, [&](int index) {
     const int head = index / pairs;
     const int pair = index % pairs;
@@ -92,8 +96,8 @@ __global__ __launch_bounds__(kMaxRowThreads) void rotate_and_store_kernel(
 
 cudaError_t rotate_and_store(const RotateArguments& arguments, cudaStream_t stream) {
   const RowsView& qkv = arguments.qkv;
-  rotate_and_store_kernel<<<qkv.count, threads_for(qkv.width / 2), 0, stream>>>(arguments);
-  return cudaGetLastError();
+  const LaunchShape shape{.blocks = qkv.count, .threads = threads_for(qkv.width / 2)};
+  return launch_kernel(rotate_and_store_kernel, shape, stream, arguments);
 }
 
 }  // namespace takt::cuda

@@ -11,6 +11,9 @@
 
 namespace takt::cuda {
 
+// The slot of a row that only pads a step to the size of its graph. Nothing is stored for it.
+inline constexpr int32_t kNoSlot = -1;
+
 struct RecordTokensArguments {
   int32_t count;
   TokenId* tokens;               // [count]; pending ones are filled in

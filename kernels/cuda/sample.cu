@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/reduce.cuh"
 #include "kernels/cuda/sample.h"
 
@@ -250,8 +251,10 @@ __device__ void write_logprobs(const Row& logits, Rank own, float largest, Token
 
 __global__ __launch_bounds__(kThreads, 1) void sample_kernel(
     const __grid_constant__ SampleArguments arguments) {
+  wait_for_previous_kernel();
   for (int index = block_index(); index < arguments.logits.count; index += block_count()) {
     const Sample sample = arguments.samples[index];
+    if (sample.segment == kNoSegment) return;
     SampleResult& result = arguments.results[index];
     const Row logits{.values = arguments.logits.at<float>(index, 0),
                      .size = arguments.logits.width};
@@ -269,8 +272,7 @@ __global__ __launch_bounds__(kThreads, 1) void sample_kernel(
 
 cudaError_t sample(const SampleArguments& arguments, cudaStream_t stream) {
   const int blocks = std::min(arguments.logits.count, arguments.scratch.count);
-  sample_kernel<<<blocks, kThreads, 0, stream>>>(arguments);
-  return cudaGetLastError();
+  return launch_kernel(sample_kernel, {.blocks = blocks, .threads = kThreads}, stream, arguments);
 }
 
 }  // namespace takt::cuda

@@ -184,6 +184,7 @@ Result<LoadedModel> load_model(const Settings& settings) {
   spdlog::info("loading {} on {}", folder.string(), loaded.ops->description());
   TAKT_ASSIGN_OR_RETURN(loaded.model, load_weights(folder, config, *loaded.ops, settings));
   TAKT_ASSIGN_OR_RETURN(const int32_t blocks, allocate_cache(*loaded.ops, sizes, settings));
+  TAKT_RETURN_IF_ERROR(loaded.model->record_pass());
 
   loaded.engine = engine_config(sizes, blocks, settings);
   loaded.served = {.name = settings.served_model_name.value_or(settings.model),

@@ -2,11 +2,12 @@
 
 namespace takt {
 
+Status Model::record_pass() {
+  return ops_.record([this] { forward_and_sample(); });
+}
+
 void Model::launch(const Step& step) {
-  ops_.launch(step, [this] {
-    forward();
-    ops_.sample(logits_);
-  });
+  ops_.replay(step, [this] { forward_and_sample(); });
 }
 
 Result<std::vector<float>> Model::logits(const Step& step) {
@@ -16,6 +17,11 @@ Result<std::vector<float>> Model::logits(const Step& step) {
   std::vector<float> values(step.samples.size() * logits_.width);
   if (!values.empty()) TAKT_RETURN_IF_ERROR(ops_.read(logits_, values));
   return values;
+}
+
+void Model::forward_and_sample() {
+  forward();
+  ops_.sample(logits_);
 }
 
 void Model::forward() {

@@ -20,6 +20,9 @@ class Model : public Backend {
   static Result<std::unique_ptr<Model>> load(const ModelConfig& config, Checkpoint& checkpoint,
                                              Ops& ops, const Progress& progress);
 
+  // Once the cache is allocated, lets the device record the pass, which makes small steps cheaper.
+  Status record_pass();
+
   int depth() const override { return ops_.depth(); }
   void launch(const Step& step) override;
   Status collect(StepResult& result) override { return ops_.collect(result); }
@@ -43,6 +46,7 @@ class Model : public Backend {
   explicit Model(Ops& ops) : ops_(ops) {}
 
   Status allocate_buffers(const ModelConfig& config);
+  void forward_and_sample();
   void forward();
   void run_layer(int32_t index);
 

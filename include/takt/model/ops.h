@@ -97,6 +97,11 @@ class Ops {
   virtual void launch(const Step& step, const std::function<void()>& pass) = 0;
   virtual Status collect(StepResult& result) = 0;
 
+  // For the pass that serves requests, which calls the same ops in every step. record() ends set-up
+  // and lets the device keep what `pass` does. replay() is launch() for that pass and no other.
+  virtual Status record(const std::function<void()>& /*pass*/) { return {}; }
+  virtual void replay(const Step& step, const std::function<void()>& pass) { launch(step, pass); }
+
   // ---- Ops. They never allocate or wait, and act on as many rows as the step has (maybe none).
 
   // residual[row] = table[the row's token]. `residual` is kFull; `table` is any pack() result.

@@ -13,11 +13,10 @@ trap 'rm -r "$scratch"' EXIT
 kernels=0
 status=0
 for file; do
-  # A fat binary holds its PTX as one C string.
-  grep -az '\.target sm_' "$file" | tr -d '\0' >"$scratch/kernel.ptx" || continue
-  architectures=(sm_80 sm_90)
-  if grep -q '^\.target sm_90a' "$scratch/kernel.ptx"; then architectures=(sm_90a); fi
-  for architecture in "${architectures[@]}"; do
+  # A fat binary holds the PTX for each target as one C string.
+  while IFS= read -r -d '' ptx; do
+    printf '%s\n' "$ptx" >"$scratch/kernel.ptx"
+    architecture=$(grep -om1 'sm_[0-9]*a\?' <(grep '^\.target' "$scratch/kernel.ptx"))
     report=$("$ptxas" -v -arch="$architecture" -o /dev/null "$scratch/kernel.ptx" 2>&1) || {
       echo "$report"
       exit 2
@@ -27,7 +26,7 @@ for file; do
       printf 'FAILED: %s for %s\n%s\n' "$file" "$architecture" "$report"
       status=1
     fi
-  done
+  done < <(grep -az '\.target sm_' "$file")
 done
 
 echo "assembled $kernels kernels"

@@ -16,6 +16,8 @@ struct CudaOptions {
   GemmChoice gemm = GemmChoice::kAuto;
   // The share of the GPU's memory, in (0, 1], that weights, buffers and the default cache fill.
   double memory_utilization = 0.9;
+  // An answer does not depend on its batch: every sum has one order, and cuBLAS is not used.
+  bool deterministic = false;
 };
 
 // The name of the GPU that make_cuda_ops() would use, or why there is none.
