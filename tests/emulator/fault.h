@@ -35,19 +35,19 @@ template <class... Parts>
 }
 
 template <class... Parts>
-[[noreturn, gnu::cold, gnu::noinline]] void fail(cudaError_t code, Parts... parts) {
+[[noreturn, gnu::cold, gnu::noinline]] void fail(cudaError_t code, const Parts&... parts) {
   throw Fault(code, text(parts...));
 }
 
 // PTX that may be valid but that the emulator does not implement.
 template <class... Parts>
-[[noreturn]] void unsupported(Parts... parts) {
+[[noreturn]] void unsupported(const Parts&... parts) {
   fail(cudaErrorInvalidPtx, parts...);
 }
 
 // Behaviour that the ISA leaves undefined: a card may trap, hang or compute nonsense.
 template <class... Parts>
-[[noreturn]] void undefined(Parts... parts) {
+[[noreturn]] void undefined(const Parts&... parts) {
   fail(cudaErrorIllegalInstruction, parts...);
 }
 

@@ -88,9 +88,15 @@ void decode_bulk_groups(Decoder& decoder, std::string_view name) {
   }
   const bool reads_only = decoder.take("read");
   const auto newest = static_cast<uint32_t>(decoder.immediate());
-  // The other warps go first, so that one which reuses the source too early spoils the store.
-  decoder.emit([](Warp&, LaneMask) { return Flow::kYield; });
+  // The wait ends only after a whole round in which no warp could move, so that one which reuses
+  // the source too early does spoil the store.
+  decoder.emit([](Warp& warp, LaneMask) {
+    warp.cluster->changed = true;
+    return Flow::kYield;
+  });
   decoder.emit([=](Warp& warp, LaneMask lanes) {
+    if (warp.cluster->idle_rounds == 0) return Flow::kRetry;
+    warp.cluster->changed = true;
     for_each_lane(lanes, [&](int lane) {
       if (reads_only) {
         warp.bulk_stores[lane].visit_older(newest, [](BulkStore& store) { store.read(); });
@@ -98,6 +104,7 @@ void decode_bulk_groups(Decoder& decoder, std::string_view name) {
         warp.bulk_stores[lane].retire_older(newest, [](BulkStore& store) { store.finish(); });
       }
     });
+    return Flow::kNext;
   });
 }
 

@@ -48,6 +48,9 @@ uint64_t encode_float(double value, Type type, Rounding rounding) {
   if (type.bits == 64) return std::bit_cast<uint64_t>(value);
   const Format format(type);
   if (std::isnan(value)) return format.sign() - 1;
+  if (type.bits == 32 && rounding == Rounding::kNearest) {
+    return std::bit_cast<uint32_t>(static_cast<float>(value));
+  }
   const uint64_t sign = std::signbit(value) ? format.sign() : 0;
   if (std::isinf(value)) return sign | format.infinity();
   const int exponent = std::max(std::ilogb(value), format.min_exponent());

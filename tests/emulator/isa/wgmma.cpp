@@ -204,19 +204,25 @@ void decode_multiply(Decoder& decoder) {
   });
 }
 
+// The wait ends only after a whole round in which no warp could move, so that a producer which was
+// released too early does overwrite the operands.
 void decode_wait(Decoder& decoder) {
   const auto newest = static_cast<uint32_t>(decoder.immediate());
-  // The other warps go first, so that a producer released too early does overwrite the operands.
   decoder.emit([](Warp& warp, LaneMask lanes) {
-    return is_aligned(warp, lanes) ? Flow::kYield : Flow::kRetry;
+    if (!is_aligned(warp, lanes)) return Flow::kRetry;
+    warp.cluster->changed = true;
+    return Flow::kYield;
   });
   decoder.emit([=](Warp& warp, LaneMask) {
     const uint32_t through = warp.wgmma_committed - std::min(newest, warp.wgmma_committed);
-    warp.wgmma_retired = std::max(warp.wgmma_retired, through);
     auto& in_flight = group_of(warp).in_flight;
     for (; !in_flight.empty() && in_flight.front().first <= through; in_flight.pop_front()) {
+      if (warp.cluster->idle_rounds == 0) return Flow::kRetry;
       in_flight.front().second();
     }
+    warp.wgmma_retired = std::max(warp.wgmma_retired, through);
+    warp.cluster->changed = true;
+    return Flow::kNext;
   });
 }
 

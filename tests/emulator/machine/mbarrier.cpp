@@ -71,7 +71,8 @@ uint32_t Mbarrier::parity() const { return load().parity; }
 void Mbarrier::arrive(uint32_t count, bool drops) const {
   State state = load();
   if (count > state.pending) {
-    undefined("more arrivals than the ", static_cast<uint32_t>(state.expected), " that the mbarrier expects");
+    undefined("more arrivals than the ", static_cast<uint32_t>(state.expected),
+              " that the mbarrier expects");
   }
   state.pending -= count;
   if (drops) state.expected -= count;

@@ -49,6 +49,7 @@ constexpr std::array kErrors = {
     TAKT_ERROR(cudaErrorMisalignedAddress, "misaligned address"),
     TAKT_ERROR(cudaErrorLaunchFailure, "unspecified launch failure"),
     TAKT_ERROR(cudaErrorNotSupported, "operation not supported"),
+    TAKT_ERROR(cudaErrorSystemDriverMismatch, "the driver and its kernel module do not match"),
     TAKT_ERROR(cudaErrorInvalidClusterSize, "invalid cluster size"),
     TAKT_ERROR(cudaErrorUnknown, "unknown error"),
 };
@@ -60,7 +61,7 @@ ErrorText text_of(cudaError_t code) {
   return {code, "unrecognized error code", "unrecognized error code"};
 }
 
-// It never changes once set, so it may be read without the lock.
+// It never changes once set, so the pointer stays good after the lock is gone.
 const Fault* fatal_fault() {
   Device& device = Device::instance();
   const std::scoped_lock lock(device.mutex);
