@@ -40,3 +40,5 @@ stand_in(takt_emulator_cublas cublas cublas/exports.map cublas/api.cpp cublas/re
 target_link_libraries(takt_emulator_cublas PRIVATE takt_emulator_runtime)
 
 add_custom_target(takt_emulator ALL DEPENDS takt_emulator_runtime takt_emulator_cublas)
+
+add_subdirectory(checks)

@@ -1,0 +1,45 @@
+# Tests of the emulator itself.
+
+function(emulator_test name)
+  takt_test(${name} EMULATED ${ARGN})
+  target_include_directories(${name}_test PRIVATE ..)
+  add_dependencies(${name}_test takt_emulator)
+endfunction()
+
+set_source_files_properties(instruction_kernels.cu
+  PROPERTIES COMPILE_OPTIONS "${TAKT_CUDA_PORTABLE}")
+# The emulator reads a kernel's register count from its machine code. The other faulty kernels
+# have none, since ptxas would rightly remark on them in every build.
+set_source_files_properties(trade_registers.cu PROPERTIES COMPILE_OPTIONS "${TAKT_CUDA_HOPPER}")
+set(ptx_only -gencode=arch=compute_90a,code=compute_90a)
+set_source_files_properties(faulty_kernels.cu PROPERTIES COMPILE_OPTIONS ${ptx_only})
+# GCC remarks on passing a CUtensorMap by value, which a launch has to.
+set_source_files_properties(strictness_test.cpp PROPERTIES COMPILE_OPTIONS -Wno-psabi)
+emulator_test(emulator
+  SOURCES cublas_test.cpp instruction_test.cpp runtime_test.cpp strictness_test.cpp
+          faulty_kernels.cu instruction_kernels.cu trade_registers.cu
+  LIBRARIES CUDA::cudart ${CMAKE_DL_LIBS})
+
+set(cache $ENV{XDG_CACHE_HOME})
+if(NOT cache)
+  set(cache $ENV{HOME}/.cache)
+endif()
+file(GLOB packaged ${cache}/takt/venv/lib/python*/site-packages/cutlass_library/source/include)
+find_path(TAKT_CUTLASS_INCLUDE_DIR cutlass/cutlass.h PATHS ${packaged} NO_DEFAULT_PATH
+          DOC "CUTLASS's headers, on whose kernels the emulator is calibrated")
+
+if(TAKT_CUTLASS_INCLUDE_DIR)
+  # Only PTX, and none of the project's options: this file takes over a minute as it is.
+  add_library(takt_cutlass_gemms STATIC cutlass_gemms.cu)
+  target_include_directories(takt_cutlass_gemms PRIVATE ..)
+  target_include_directories(takt_cutlass_gemms SYSTEM PRIVATE ${TAKT_CUTLASS_INCLUDE_DIR})
+  target_compile_definitions(takt_cutlass_gemms PRIVATE NDEBUG)
+  target_compile_options(takt_cutlass_gemms PRIVATE ${ptx_only} --no-compress --expt-relaxed-constexpr)
+  emulator_test(emulator_calibration
+    SOURCES calibration_test.cpp LIBRARIES takt_cutlass_gemms CUDA::cudart)
+else()
+  set(reason "Skipped: no CUTLASS headers. Run scripts/test or set TAKT_CUTLASS_INCLUDE_DIR")
+  message(STATUS "Calibration of the emulator. ${reason}")
+  add_test(NAME emulator_calibration COMMAND ${CMAKE_COMMAND} -E echo "${reason}")
+  set_tests_properties(emulator_calibration PROPERTIES SKIP_REGULAR_EXPRESSION Skipped)
+endif()
