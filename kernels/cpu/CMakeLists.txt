@@ -1,13 +1,14 @@
 pkg_check_modules(HWY REQUIRED IMPORTED_TARGET GLOBAL libhwy)
 
-# What a source needs to be compiled once for each instruction set. That leaves AVX-512, AVX2,
-# SSSE3 and NEON, and portable code for the rest. SVE is out because its vectors cannot be put in
-# arrays. Unoptimised SIMD wrappers are a hundred times slower, so every build type optimises.
+# What a source needs to be compiled once for each instruction set: AVX-512, AVX2, SSSE3, NEON, and
+# portable code for the rest. Highway's other targets add compile time and nothing that float32
+# kernels use, and SVE's vectors cannot be put in arrays. Every build type optimises, because
+# without inlining each vector operation is a function call.
 add_library(takt_simd INTERFACE)
 target_include_directories(takt_simd INTERFACE ${PROJECT_SOURCE_DIR})
 target_link_libraries(takt_simd INTERFACE PkgConfig::HWY)
 target_compile_definitions(takt_simd INTERFACE
-  "HWY_DISABLED_TARGETS=(HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+  "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_SSSE3|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
 target_compile_options(takt_simd INTERFACE -O2)
 
 takt_module(kernels_cpu

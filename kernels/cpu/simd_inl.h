@@ -54,9 +54,9 @@ HWY_INLINE void accumulate(Floats a, Floats b, Floats& sum) {
 #endif
 }
 
-// e^x for x <= 0, to about 2 ulp. Highway's Exp() does not fit: it turns NaN into 0, which would
-// hide a fault, and returns subnormals, which slow each later multiplication a hundredfold on some
-// processors. Here NaN stays NaN and results below e^-70 are 0.
+// e^x for x <= 0. Highway's Exp() does not fit: it turns NaN into 0, which would hide a fault, and
+// returns subnormals, which some processors multiply very slowly. Here NaN stays NaN, and results
+// below e^-70 are 0.
 HWY_INLINE Floats exp_of_negative(Floats x) {
   // x = n ln 2 + r. Adding 1.5 * 2^23 + 127 rounds, and leaves n + 127 in the low bits.
   const Floats rounder = splat(0x1.8p23F + 127);
