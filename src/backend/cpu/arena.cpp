@@ -37,8 +37,9 @@ Result<void*> Arena::allocate_bytes(int64_t bytes, Pages pages, std::string_view
   const size_t size = pad_to(static_cast<size_t>(bytes), kCacheLineBytes);
   if (bytes > left_bytes_) {
     return does_not_fit(what, size,
-                        "the machine and its cgroup limits leave " +
-                            std::to_string(static_cast<size_t>(left_bytes_) / kMiB) + " MiB");
+                        "only " + std::to_string(left_bytes_ >> 20) + " are left of the " +
+                            std::to_string(budget_bytes_ >> 20) +
+                            " MiB that the machine and its cgroup limits allow");
   }
   std::span<std::byte>& unused = pages == Pages::kHuge ? unused_huge_ : unused_small_;
   if (size > unused.size()) {

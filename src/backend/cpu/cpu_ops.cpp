@@ -22,11 +22,19 @@ namespace {
 // By default the cache takes half of the memory that is left, up to this. More would serve more
 // sequences at once than a CPU can compute for.
 constexpr int64_t kMaxDefaultCacheBytes = int64_t{4} << 30;
+// Left for the rest of the server, so that a model that is too large meets an error and not the
+// kernel's out-of-memory killer.
+constexpr int64_t kReservedBytes = int64_t{64} << 20;
 // A row of an element-wise op takes about as long as handing it to another thread.
 constexpr int kRowsPerItem = 8;
 
 Activations rows_of(const Buffer& buffer) {
   return {static_cast<float*>(buffer.data), row_stride(buffer.width)};
+}
+
+int64_t memory_budget() {
+  const int64_t available = available_memory().value_or(std::numeric_limits<int64_t>::max());
+  return std::max<int64_t>(available - kReservedBytes, 0);
 }
 
 Status check_config(const OpsConfig& config) {
@@ -55,7 +63,7 @@ class CpuOps final : public Ops {
       : config_(std::move(config)),
         target_(current_target()),
         pool_(std::move(pool)),
-        arena_(available_memory().value_or(std::numeric_limits<int64_t>::max())),
+        arena_(memory_budget()),
         weights_(target_.lanes, arena_, *pool_),
         cache_(config_, arena_, *pool_),
         sampler_(config_, cache_, *pool_) {}

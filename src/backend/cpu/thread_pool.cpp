@@ -11,7 +11,7 @@
 namespace takt::cpu {
 namespace {
 
-// Within a step the next loop comes in microseconds, and waking a thread takes 50 or more.
+// Within a step the next loop comes in microseconds, and waking a thread takes tens of them.
 constexpr std::chrono::microseconds kSpinTime(20);
 // Yielding covers the gap between steps, and costs a crowded machine little.
 constexpr std::chrono::microseconds kYieldTime(500);

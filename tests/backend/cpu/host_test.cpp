@@ -193,7 +193,8 @@ TEST(Arena, KeepsToItsBudget) {
   const char* data = must(arena.allocate<char>((7 * kMiB) - 1, Arena::Pages::kHuge, "a lot"));
   EXPECT_EQ(reinterpret_cast<uintptr_t>(data) % 64, 0U);
   expect_error(arena.allocate<float>(kMiB, Arena::Pages::kSmall, "the rest").status(),
-               StatusCode::kResourceExhausted, "the rest: needs 4 MiB");
+               StatusCode::kResourceExhausted,
+               "the rest: needs 4 MiB, but only 3 are left of the 10");
   EXPECT_EQ(arena.left_bytes(), 3 * kMiB);
 }
 

@@ -19,7 +19,7 @@ class Arena {
   // its start.
   enum class Pages : uint8_t { kSmall, kHuge };
 
-  explicit Arena(int64_t budget_bytes) : left_bytes_(budget_bytes) {}
+  explicit Arena(int64_t budget_bytes) : budget_bytes_(budget_bytes), left_bytes_(budget_bytes) {}
   ~Arena();
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
@@ -36,6 +36,7 @@ class Arena {
  private:
   Result<void*> allocate_bytes(int64_t bytes, Pages pages, std::string_view what);
 
+  int64_t budget_bytes_;
   int64_t left_bytes_;
   std::vector<std::span<std::byte>> mappings_;
   std::span<std::byte> unused_small_;
