@@ -28,7 +28,7 @@ constexpr int kMaxStreams = 16;
 struct Options {
   std::string model = "HuggingFaceTB/SmolLM2-135M-Instruct";
   int threads = 0;
-  int rounds = 5;
+  int rounds = 10;
 };
 
 // `steps` steps in a row, in each of which every stream computes `tokens` tokens and draws one.
@@ -43,9 +43,9 @@ struct Case {
 };
 
 constexpr std::array<Case, 3> kCases = {{
+    {"decode, 1 stream at 512", 1, kPromptTokens, 1, 16, 0, 0.7},
+    {"decode, 16 streams at 128", kMaxStreams, 128, 1, 8, 0, 0},
     {"prefill, 512 tokens", 1, 0, kPromptTokens, 1, 0.5, 0},
-    {"decode, 1 stream at 512", 1, kPromptTokens, 1, 32, 0, 0.7},
-    {"decode, 16 streams at 128", kMaxStreams, 128, 1, 16, 0, 0},
 }};
 
 Result<Options> parse_options(std::span<char*> arguments) {
@@ -165,7 +165,8 @@ struct Rates {
   std::array<double, kCases.size()> cases = {};
 };
 
-// Probes and cases take turns, so that they meet the same machine, and each keeps its best round.
+// Probes and cases take turns, because a shared machine drifts: each probe runs next to the case
+// whose target it sets. Each keeps its best round.
 Result<Rates> measure(Model& model, const ModelConfig& config, const Options& options) {
   TAKT_ASSIGN_OR_RETURN(const auto pool, cpu::ThreadPool::start(options.threads));
   // As large as the weights and on the same kind of page, so the caches help both alike.
@@ -178,13 +179,13 @@ Result<Rates> measure(Model& model, const ModelConfig& config, const Options& op
   TAKT_RETURN_IF_ERROR(fill_cache(model, config.vocabulary_size));
   Rates best;
   for (int round = 0; round < options.rounds; ++round) {
-    best.flops = std::max(best.flops, cpu::probe_flops(*pool));
     best.bandwidth =
         std::max(best.bandwidth, cpu::probe_bandwidth(*pool, {memory, memory + words}));
     for (size_t i = 0; i < kCases.size(); ++i) {
       TAKT_ASSIGN_OR_RETURN(const double rate, run_case(model, kCases[i], config.vocabulary_size));
       best.cases[i] = std::max(best.cases[i], rate);
     }
+    best.flops = std::max(best.flops, cpu::probe_flops(*pool));
   }
   return best;
 }
