@@ -35,7 +35,7 @@ if(TAKT_TESTS)
   if(TAKT_HAS_CUDA)
     list(APPEND directories tests/emulator)
   endif()
-  list(APPEND directories tests/support ${test_directories} tests/ops bench)
+  list(APPEND directories tests/support ${test_directories} tests/ops tests/fuzz bench)
 endif()
 
 foreach(directory IN LISTS directories)

@@ -130,6 +130,10 @@ need_conda_tool() {
   mark_installed "$name" "$*"
 }
 
+# Debian's clang cannot parse CUDA 13. The package clang-22 brings the compiler's own headers, and
+# the run-time libraries of libFuzzer and the sanitizers.
+need_clang() { need_conda_tool lint clang-tools=22.1.0 clang-22=22.1.0; }
+
 # The distribution's package is unpacked and not installed, which would start a system service.
 need_prometheus() {
   if { have prometheus && have promtool; } || is_installed prometheus unpacked; then return; fi

@@ -1,0 +1,10 @@
+# scripts/fuzz builds this folder as a project of its own, with clang. The main build only records
+# how the targets' sources compile, for the linter.
+cmake_minimum_required(VERSION 3.25)
+if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
+  project(takt_fuzz LANGUAGES CXX)
+endif()
+include(Fuzzer.cmake)
+
+takt_fuzzer(reply text/call_scanner.cpp text/reply_parser.cpp text/utf8.cpp)
+takt_fuzzer(safetensors model/file.cpp model/json_object.cpp model/safetensors.cpp)
