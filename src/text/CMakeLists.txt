@@ -9,3 +9,9 @@ takt_module(text
           reply_parser.cpp stop_matcher.cpp tokenizer.cpp tokenizer_json.cpp utf8.cpp
   PUBLIC takt_core
   PRIVATE Boost::headers nlohmann_json::nlohmann_json PkgConfig::PCRE2 PkgConfig::UTF8PROC)
+
+target_sources(takt_text PRIVATE
+  chat_files.cpp chat_template.cpp
+  jinja/budget.cpp jinja/builtins.cpp jinja/expression_parser.cpp jinja/filters.cpp
+  jinja/interpreter.cpp jinja/json.cpp jinja/lexer.cpp jinja/methods.cpp jinja/operators.cpp
+  jinja/parser.cpp jinja/print.cpp jinja/text.cpp jinja/value.cpp)
