@@ -118,12 +118,16 @@ void __cudaRegisterFunction(void** module, const char* host_stub, char* /*device
                             const char* name, int /*thread_limit*/, uint3* /*thread*/,
                             uint3* /*block*/, dim3* /*block_size*/, dim3* /*grid_size*/,
                             int* /*warp_size*/) {
-  api_call([&](Device& device) { device.modules.add_kernel(module, host_stub, name); });
+  api_call([&](Device& device) {
+    device.modules.add_kernel(static_cast<void*>(module), host_stub, name);
+  });
 }
 
 void __cudaRegisterVar(void** module, char* host_shadow, char* /*device_address*/, const char* name,
                        int /*is_extern*/, size_t /*bytes*/, int /*is_constant*/, int /*global*/) {
-  api_call([&](Device& device) { device.modules.add_variable(module, host_shadow, name); });
+  api_call([&](Device& device) {
+    device.modules.add_variable(static_cast<void*>(module), host_shadow, name);
+  });
 }
 
 // Modules load on first use and stay for the life of the process.
