@@ -1,45 +1,21 @@
-#include "kernels/cuda/reduce.cuh"
-#include "kernels/cuda/row_kernels.h"
-#include "kernels/cuda/vector.cuh"
+#include "kernels/cuda/add_norm.cuh"
+#include "kernels/cuda/launch.cuh"
 
 namespace takt::cuda {
 namespace {
 
 __global__ __launch_bounds__(kMaxRowThreads) void add_norm_kernel(AddNormArguments arguments) {
-  const int row = block_index();
-  const int width = arguments.residual.width;
-  float squares = 0;
-  for_each_vector(width, [&](int column) {
-    Values values = load_values(arguments.residual, row, column);
-    if (arguments.delta.data != nullptr) {
-      const Values delta = load_values(arguments.delta, row, column);
-#pragma unroll
-      for (int i = 0; i < kVectorSize; ++i) values[i] += delta[i];
-      store_values(arguments.residual, row, column, values);
-    }
-#pragma unroll
-    for (int i = 0; i < kVectorSize; ++i) {
-      if (column + i < width) squares = fmaf(values[i], values[i], squares);
-    }
-  });
-  const float scale = rsqrtf((block_sum(squares) / static_cast<float>(width)) + arguments.epsilon);
-
-  // A thread reads back only what it wrote.
-  for_each_vector(width, [&](int column) {
-    Values values = load_values(arguments.residual, row, column);
-    const Values weight = load_values(arguments.weight, 0, column);
-#pragma unroll
-    for (int i = 0; i < kVectorSize; ++i) values[i] = values[i] * scale * weight[i];
-    store_values(arguments.out, row, column, values);
-  });
+  let_next_kernel_start();
+  wait_for_previous_kernel();
+  add_norm_row(arguments, block_index());
 }
 
 }  // namespace
 
 cudaError_t add_norm(const AddNormArguments& arguments, cudaStream_t stream) {
   const RowsView& out = arguments.out;
-  add_norm_kernel<<<out.count, threads_for(out.width), 0, stream>>>(arguments);
-  return cudaGetLastError();
+  return launch_kernel(add_norm_kernel, {.blocks = out.count, .threads = threads_for(out.width)},
+                       stream, arguments);
 }
 
 }  // namespace takt::cuda

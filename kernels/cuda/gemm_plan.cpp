@@ -1,74 +1,129 @@
-#include <algorithm>
-#include <bit>
+#include "kernels/cuda/gemm_plan.h"
 
-#include "kernels/cuda/gemm.h"
+#include <algorithm>
+#include <limits>
+#include <span>
 
 namespace takt::cuda {
 namespace {
 
-constexpr int32_t kMaxSplits = 8;
+// One multiprocessor's share of an H100, in a nanosecond. The first two follow from the 800 TFLOP/s
+// and 3.0 TB/s that cuBLAS is reported to reach. The rest are assumptions.
+constexpr double kOutputStagesPerNs = 48;  // an output's 64 bf16 or 128 FP8 multiply-adds
+constexpr double kMemoryBytesPerNs = 22.7;
+constexpr double kCacheBytesPerNs = 60;
+constexpr double kArrivalNs = 1500;  // of a split: two fences and an atomic
+constexpr double kPairingNs = 200;   // the barrier that starts a cluster
 
-// What summing the splits costs a block, counted in stages of its main loop.
-struct SplitRules {
-  int32_t max_waves;
-  int32_t fixed_cost;
-  int32_t cost_per_split;
-};
+// The slowest of the tensor cores, the weights' way from memory, and both operands' way from L2.
+double stage_ns(const GemmShape& shape, const GemmTiling& tiling) {
+  const double weight_bytes = tiling.weight_rows * kStageRowBytes;
+  const double token_bytes = std::min(shape.tokens, tiling.tokens) * kStageRowBytes;
+  return std::max({tiling.weight_rows * tiling.tokens / kOutputStagesPerNs,
+                   weight_bytes / divide_up(shape.tokens, tiling.tokens) / kMemoryBytesPerNs,
+                   (weight_bytes + (token_bytes / tiling.cluster)) / kCacheBytesPerNs});
+}
 
-// A fence, an atomic and a read through L2 take about 2 microseconds, in which a multiprocessor's
-// share of 3 TB/s brings in 5 stages. The producer loads on meanwhile, so only the last unit pays.
-constexpr SplitRules kDecodeRules{.max_waves = kMaxSplitWaves, .fixed_cost = 5};
-// A stage is 512 cycles of wgmma, and 64 KiB of partial sums pass through L2 in twice that.
-constexpr SplitRules kTiledRules{.max_waves = 1, .fixed_cost = 8, .cost_per_split = 2};
+double estimate_ns(const GemmShape& shape, const GemmPlan& plan) {
+  const GemmTiling& tiling = plan.tiling;
+  const double stage = stage_ns(shape, tiling);
+  // A tile's sums, as float32, to or from L2.
+  const double sums =
+      tiling.weight_rows * std::min(shape.tokens, tiling.tokens) * 4.0 / kCacheBytesPerNs;
+  const double whole =
+      (divide_up(plan.whole_tiles, plan.clusters) * ((shape.stages() * stage) + (sums / 2))) +
+      ((tiling.cluster - 1) * kPairingNs);
+  if (tiling.splits == 1) return whole;
+  // The producer loads on during an arrival, so only the last one is paid for.
+  const int32_t waves = divide_up(plan.units() - plan.whole_tiles, plan.clusters);
+  return whole + (waves * ((divide_up(shape.stages(), tiling.splits) * stage) + sums)) +
+         kArrivalNs + ((tiling.splits + 0.5) * sums);
+}
 
-int32_t choose_splits(int32_t tiles, int32_t depth, int32_t multiprocessors, SplitRules rules) {
-  const int32_t stages = divide_up(depth, kTileDepth);
-  int32_t best = 1;
-  int64_t best_cost = int64_t{divide_up(tiles, multiprocessors)} * stages;
-  for (int32_t splits = 2; splits <= std::min(kMaxSplits, stages); ++splits) {
-    const int32_t waves = divide_up(tiles * splits, multiprocessors);
-    if (waves > rules.max_waves) break;
-    const int32_t cost =
-        (waves * divide_up(stages, splits)) + rules.fixed_cost + (rules.cost_per_split * splits);
-    if (cost < best_cost) {
-      best = splits;
-      best_cost = cost;
+template <typename Visit>
+void for_each_plan(const GemmShape& shape, std::span<const GemmTiling> tiles,
+                   const GemmLimits& limits, Visit visit) {
+  for (GemmTiling tiling : tiles) {
+    for (tiling.cluster = 1; tiling.cluster <= 2; ++tiling.cluster) {
+      for (tiling.splits = 1; tiling.splits <= limits.max_splits; ++tiling.splits) {
+        if (const auto plan = plan_gemm(shape, tiling, limits)) visit(*plan);
+      }
     }
   }
+}
+
+GemmPlan fastest(const GemmShape& shape, std::span<const GemmTiling> tiles,
+                 const GemmLimits& limits) {
+  GemmPlan best;
+  double best_ns = std::numeric_limits<double>::infinity();
+  for_each_plan(shape, tiles, limits, [&](const GemmPlan& plan) {
+    const double ns = estimate_ns(shape, plan);
+    if (ns >= best_ns) return;
+    best = plan;
+    best_ns = ns;
+  });
   return best;
 }
 
-// The splits do not depend on the token count, so every decode batch sums in the same order.
-GemmPlan plan_decode(const GemmShape& shape, int32_t multiprocessors) {
-  const int32_t tiles = divide_up(shape.weight_rows, kDecodeWeightRows);
-  const auto tokens = static_cast<int32_t>(std::bit_ceil(static_cast<uint32_t>(shape.tokens)));
-  return {.tile_tokens = std::max(8, tokens),
-          .tile_weight_rows = kDecodeWeightRows,
-          .tiles = tiles,
-          .splits = choose_splits(tiles, shape.depth, multiprocessors, kDecodeRules)};
-}
-
-GemmPlan plan_tiled(const GemmShape& shape, int32_t multiprocessors) {
-  const int32_t down = divide_up(shape.tokens, kTileTokens);
-  const int32_t narrow = down * divide_up(shape.weight_rows, 128);
-  const int32_t wide = down * divide_up(shape.weight_rows, 256);
-  // A narrow tile does half the arithmetic of a wide one with two thirds of the loads.
-  if (5 * divide_up(wide, multiprocessors) <= 3 * divide_up(narrow, multiprocessors)) {
-    return {.tile_tokens = kTileTokens, .tile_weight_rows = 256, .tiles = wide};
-  }
-  return {.tile_tokens = kTileTokens,
-          .tile_weight_rows = 128,
-          .tiles = narrow,
-          .splits = choose_splits(narrow, shape.depth, multiprocessors, kTiledRules)};
+// The splits are those of one token, so they depend on N and K alone.
+GemmPlan plan_decode(const GemmShape& shape, const GemmLimits& limits) {
+  GemmShape alone = shape;
+  alone.tokens = 1;
+  GemmPlan plan = fastest(alone, std::span(kGemmTiles).first(1), limits);
+  if (shape.tokens <= plan.tiling.tokens) return plan;
+  plan.tiling.tokens = kMaxDecodeTokens;
+  // With more tokens than this, they are over a third of what a lone block reads from L2.
+  if (shape.tokens <= kMaxDecodeTokens / 2) return plan;
+  GemmTiling pairing = plan.tiling;
+  pairing.cluster = 2;
+  const std::optional<GemmPlan> paired = plan_gemm(shape, pairing, limits);
+  return paired && 2 * paired->clusters == plan.clusters ? *paired : plan;
 }
 
 }  // namespace
 
-GemmPlan plan_gemm(const GemmShape& shape, int32_t multiprocessors) {
-  GemmPlan plan = shape.tokens <= kMaxDecodeTokens ? plan_decode(shape, multiprocessors)
-                                                   : plan_tiled(shape, multiprocessors);
-  plan.blocks = std::min(plan.tiles * plan.splits, multiprocessors);
+bool is_known_tiling(const GemmTiling& tiling) {
+  const GemmTiling tile{.weight_rows = tiling.weight_rows, .tokens = tiling.tokens};
+  const int32_t max_cluster = tiling.tokens >= kMaxDecodeTokens ? 2 : 1;
+  return std::ranges::find(kGemmTiles, tile) != kGemmTiles.end() && tiling.cluster >= 1 &&
+         tiling.cluster <= max_cluster && tiling.splits >= 1 && tiling.splits <= kMaxSplits;
+}
+
+std::optional<GemmPlan> plan_gemm(const GemmShape& shape, const GemmTiling& tiling,
+                                  const GemmLimits& limits) {
+  if (!is_known_tiling(tiling)) return std::nullopt;
+  const int32_t room = tiling.cluster == 1 ? limits.multiprocessors : limits.pairs;
+  const int32_t weight_rows = tiling.weight_rows * tiling.cluster;
+  const int64_t tiles =
+      int64_t{divide_up(shape.tokens, tiling.tokens)} * divide_up(shape.weight_rows, weight_rows);
+  if (room == 0 || tiles > std::numeric_limits<int32_t>::max() / 2) return std::nullopt;
+
+  GemmPlan plan{.tiling = tiling, .tiles = static_cast<int32_t>(tiles)};
+  const int32_t split_tiles = tiling.splits == 1 ? 0 : plan.tiles % room;
+  const int64_t partials = int64_t{split_tiles} * tiling.splits * weight_rows * tiling.tokens;
+  if (tiling.splits > std::min(limits.max_splits, shape.stages()) ||
+      (tiling.splits > 1 && split_tiles == 0) ||
+      partials > int64_t{kPartialsPerMultiprocessor} * limits.multiprocessors) {
+    return std::nullopt;
+  }
+  plan.whole_tiles = plan.tiles - split_tiles;
+  plan.clusters = std::min(plan.units(), room);
   return plan;
+}
+
+GemmPlan plan_gemm(const GemmShape& shape, const GemmLimits& limits) {
+  if (shape.tokens <= kMaxDecodeTokens) return plan_decode(shape, limits);
+  return fastest(shape, std::span(kGemmTiles).subspan(1), limits);
+}
+
+std::vector<GemmTiling> gemm_candidates(const GemmShape& shape, const GemmLimits& limits) {
+  std::vector<GemmPlan> plans;
+  for_each_plan(shape, kGemmTiles, limits, [&](const GemmPlan& plan) { plans.push_back(plan); });
+  std::ranges::stable_sort(plans, {},
+                           [&](const GemmPlan& plan) { return estimate_ns(shape, plan); });
+  std::vector<GemmTiling> tilings(plans.size());
+  std::ranges::transform(plans, tilings.begin(), &GemmPlan::tiling);
+  return tilings;
 }
 
 }  // namespace takt::cuda

@@ -1,67 +1,59 @@
 #pragma once
 
-#include <array>
-
-#include "kernels/cuda/gemm.h"
+#include "kernels/cuda/gemm_tile.cuh"
 #include "kernels/cuda/last_arrival.cuh"
-#include "kernels/cuda/ptx/scalar.cuh"
 
-// With too few tiles to keep every multiprocessor busy, K is split as well.
+// The tiles that are too few to fill a wave are split along K as well.
 
 namespace takt::cuda {
 
-// One split of one tile. A tile's units are consecutive, so they run at about the same time.
-struct Unit {
-  int index;
-  int tile;
-  int begin;  // in stages along K
-  int end;
-};
-
-// Calls function(unit) for each of this block's units.
-template <typename Function>
-__device__ void for_each_unit(const GemmArguments& arguments, Function function) {
-  const GemmPlan& plan = arguments.plan;
-  const int stages = divide_up(arguments.shape.depth, kTileDepth);
-  for (int index = block_index(); index < plan.tiles * plan.splits; index += block_count()) {
-    const int split = index % plan.splits;
-    function(Unit{.index = index,
-                  .tile = index / plan.splits,
-                  .begin = split * stages / plan.splits,
-                  .end = (split + 1) * stages / plan.splits});
-  }
-}
-
-// Each of a block's kWarps consumers does this for its own part of the tile. True if it now holds
-// the sums over all of K.
-template <int kWarps, size_t kCount>
-__device__ bool gather_splits(std::array<float, kCount>& sums, const GemmArguments& arguments,
-                              const Unit& unit, int warp) {
-  static_assert(kWarps <= kTileCounters);
-  const int splits = arguments.plan.splits;
-  if (splits == 1) return true;
+// Called by a warpgroup for its part of a split tile. True if it now holds the sums over all of K.
+template <typename Tile>
+__device__ bool gather_splits(typename Tile::Sums& sums, const GemmArguments& arguments,
+                              const Unit& unit, int warpgroup) {
+  static_assert(Tile::kWarpgroups <= kCountersPerMultiprocessor);
+  constexpr int kGroups = Tile::kTokens / 8;  // of tokens, each with four of a thread's sums
+  const int splits = arguments.plan.tiling.splits;
+  const int part = (unit.split_tile * Tile::kWarpgroups) + warpgroup;
+  const int thread = thread_index() % kWarpgroupThreads;
+  const int tokens = arguments.shape.tokens - unit.token;
 
   // Partial sums stay in the accumulators' own layout, which makes every access coalesced.
-  const auto partial = [&](int index, size_t first) {
-    const size_t row = (((static_cast<size_t>(index) * kWarps) + warp) * kCount) + first;
-    return reinterpret_cast<float4*>(arguments.partials + (row * kWarpSize)) + lane_index();
+  const auto partials_of = [&](int split) {
+    return reinterpret_cast<float4*>(arguments.partials) +
+           ((((part * splits) + split) * kGroups * kWarpgroupThreads) + thread);
   };
+  float4* own = partials_of(unit.split);
 #pragma unroll
-  for (size_t i = 0; i < kCount; i += 4) {
-    *partial(unit.index, i) = make_float4(sums[i], sums[i + 1], sums[i + 2], sums[i + 3]);
+  for (int group = 0; group < kGroups; ++group) {
+    const float* four = &sums[4 * group];
+    if (8 * group < tokens) {
+      own[group * kWarpgroupThreads] = make_float4(four[0], four[1], four[2], four[3]);
+    }
   }
-  uint32_t* counter = &arguments.counters[(unit.tile * kTileCounters) + warp];
-  if (!warp_arrives_last(counter, splits)) return false;
 
+  warpgroup_sync(warpgroup);
+  const bool is_last =
+      thread == 0 && static_cast<int>(arrive(&arguments.counters[part], splits)) == splits - 1;
+  if (!warpgroup_any(warpgroup, is_last)) return false;
+
+  // Each read is a round trip to L2, so a narrow tile has several splits' in flight.
+  constexpr int kSplitsAtOnce = kGroups < 8 ? 4 : 1;
   sums = {};
-  for (int split = 0; split < splits; ++split) {
+#pragma unroll 1
+  for (int first = 0; first < splits; first += kSplitsAtOnce) {
 #pragma unroll
-    for (size_t i = 0; i < kCount; i += 4) {
-      const float4 part = __ldcg(partial((unit.tile * splits) + split, i));
-      sums[i] += part.x;
-      sums[i + 1] += part.y;
-      sums[i + 2] += part.z;
-      sums[i + 3] += part.w;
+    for (int split = first; split < first + kSplitsAtOnce; ++split) {
+      const float4* source = partials_of(split);
+#pragma unroll
+      for (int group = 0; group < kGroups; ++group) {
+        float4 four{};
+        if (split < splits && 8 * group < tokens) four = __ldcg(&source[group * kWarpgroupThreads]);
+        sums[4 * group] += four.x;
+        sums[(4 * group) + 1] += four.y;
+        sums[(4 * group) + 2] += four.z;
+        sums[(4 * group) + 3] += four.w;
+      }
     }
   }
   return true;

@@ -28,6 +28,9 @@ cudaError_t record_tokens(const RecordTokensArguments& arguments, cudaStream_t s
 cudaError_t gather_rows(const RowsView& in, const int32_t* indices, const RowsView& out,
                         cudaStream_t stream);
 
+// Sets every row to `values`, which are bf16 and padded as a row is.
+cudaError_t repeat_row(const uint16_t* values, const RowsView& out, cudaStream_t stream);
+
 struct AddNormArguments {
   RowsView delta;  // its data may be null
   RowsView residual;

@@ -1,4 +1,5 @@
 #include "kernels/cuda/gemm.h"
+#include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/row_kernels.h"
 #include "kernels/cuda/vector.cuh"
 
@@ -8,6 +9,8 @@ namespace {
 static_assert(kGateRows == kVectorSize);
 
 __global__ __launch_bounds__(kMaxRowThreads) void swiglu_kernel(RowsView in, RowsView out) {
+  let_next_kernel_start();
+  wait_for_previous_kernel();
   const int row = block_index();
   for_each_vector(out.width, [&](int column) {
     Values values = load_values(in, row, 2 * column);
@@ -21,8 +24,8 @@ __global__ __launch_bounds__(kMaxRowThreads) void swiglu_kernel(RowsView in, Row
 }  // namespace
 
 cudaError_t swiglu_rows(const RowsView& in, const RowsView& out, cudaStream_t stream) {
-  swiglu_kernel<<<out.count, threads_for(out.width), 0, stream>>>(in, out);
-  return cudaGetLastError();
+  return launch_kernel(swiglu_kernel, {.blocks = out.count, .threads = threads_for(out.width)},
+                       stream, in, out);
 }
 
 }  // namespace takt::cuda

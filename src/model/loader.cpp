@@ -84,7 +84,8 @@ class Model::Loader {
   }
 
   Result<Matrix> table(const std::string& name) {
-    return matrix(name, config_.vocabulary_size, config_.hidden_size);
+    TAKT_ASSIGN_OR_RETURN(const Tensor values, from_hidden(name, config_.vocabulary_size));
+    return report(name, elements(values), ops_.pack_table(values));
   }
 
   Result<Matrix> qkv(const std::string& prefix) {

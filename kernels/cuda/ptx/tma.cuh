@@ -23,6 +23,38 @@ __device__ inline void tma_load(uint32_t address, const CUtensorMap& map, int ro
       : "memory");
 }
 
+// How long L2 should keep what a load brings in.
+__device__ inline uint64_t evict_first_policy() {
+  uint64_t policy = 0;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+
+__device__ inline uint64_t evict_normal_policy() {
+  uint64_t policy = 0;
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+
+__device__ inline void tma_load(uint32_t address, const CUtensorMap& map, int row, int column,
+                                uint32_t barrier, uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+      "[%0], [%1, {%2, %3}], [%4], %5;" ::"r"(address),
+      "l"(&map), "r"(column), "r"(row), "r"(barrier), "l"(policy)
+      : "memory");
+}
+
+// Reads the box once, and delivers it to this address and barrier in both blocks of a cluster.
+__device__ inline void tma_load_for_pair(uint32_t address, const CUtensorMap& map, int row,
+                                         int column, uint32_t barrier) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(address),
+      "l"(&map), "r"(column), "r"(row), "r"(barrier), "h"(uint16_t{0b11})
+      : "memory");
+}
+
 // Stores the part of the map's box that lies inside the tensor. An H100 is reported to clip a row
 // only at the next 16 bytes, which is within a RowsView's padding.
 __device__ inline void tma_store(uint32_t address, const CUtensorMap& map, int row, int column) {

@@ -10,6 +10,7 @@
 namespace takt::cuda {
 
 inline constexpr int kWarpgroupWarps = 4;
+inline constexpr int kWarpgroupThreads = 128;
 inline constexpr int kWgmmaRows = 64;
 inline constexpr int kWgmmaDepth = 16;
 
@@ -57,6 +58,36 @@ __device__ inline void claim_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
+// Barriers for one warpgroup. Barrier 0 is __syncthreads()'s.
+__device__ inline void warpgroup_sync(int warpgroup) {
+  asm volatile("barrier.sync %0, %1;" ::"r"(warpgroup + 1), "n"(kWarpgroupThreads) : "memory");
+}
+
+__device__ inline bool warpgroup_any(int warpgroup, bool vote) {
+  uint32_t any = 0;
+  asm volatile(
+      "{\n"
+      ".reg .pred vote, any;\n"
+      "setp.ne.b32 vote, %1, 0;\n"
+      "barrier.red.or.pred any, %2, %3, vote;\n"
+      "selp.u32 %0, 1, 0, any;\n"
+      "}"
+      : "=r"(any)
+      : "r"(static_cast<uint32_t>(vote)), "r"(warpgroup + 1), "n"(kWarpgroupThreads)
+      : "memory");
+  return any != 0;
+}
+
+// Stores four 8 x 8 matrices of 16-bit values, transposed. A lane holds two neighbours in row
+// lane / 4 of each, and gives the address for column lane % 8 of matrix lane / 8.
+__device__ inline void store_transposed_matrices(uint32_t address,
+                                                 const std::array<uint32_t, 4>& pairs) {
+  asm volatile(
+      "stmatrix.sync.aligned.x4.trans.m8n8.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
+      "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
+      : "memory");
+}
+
 // Inline assembly has no loops, so each width spells out its operands.
 // clang-format off
 #define TAKT_SLOTS_4 "%0, %1, %2, %3"
@@ -94,11 +125,25 @@ __device__ inline void claim_registers() {
                  : "l"(a), "l"(b), "r"(1));                                     \
   }
 
-TAKT_DEFINE_WGMMA(8, 4, "%4, %5", "%6")
 TAKT_DEFINE_WGMMA(16, 8, "%8, %9", "%10")
-TAKT_DEFINE_WGMMA(32, 16, "%16, %17", "%18")
 TAKT_DEFINE_WGMMA(64, 32, "%32, %33", "%34")
 TAKT_DEFINE_WGMMA(128, 64, "%64, %65", "%66")
 TAKT_DEFINE_WGMMA(256, 128, "%128, %129", "%130")
+
+// The same for 32 of K in e4m3, which is always K-major. Unless it `adds`, it overwrites d.
+#define TAKT_DEFINE_WGMMA_FP8(columns, count, descriptors, accumulate)                         \
+  __device__ inline void wgmma_fp8(WgmmaTile<columns>& d, uint64_t a, uint64_t b, bool adds) { \
+    asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, " accumulate                                \
+                 ", 0;\n"                                                                      \
+                 "wgmma.mma_async.sync.aligned.m64n" #columns                                  \
+                 "k32.f32.e4m3.e4m3 "                                                          \
+                 "{" TAKT_SLOTS_##count "}, " descriptors ", p, 1, 1;\n}"                      \
+                 : TAKT_VALUES_##count(0)                                                      \
+                 : "l"(a), "l"(b), "r"(static_cast<uint32_t>(adds)));                          \
+  }
+
+TAKT_DEFINE_WGMMA_FP8(16, 8, "%8, %9", "%10")
+TAKT_DEFINE_WGMMA_FP8(64, 32, "%32, %33", "%34")
+TAKT_DEFINE_WGMMA_FP8(128, 64, "%64, %65", "%66")
 
 }  // namespace takt::cuda

@@ -76,38 +76,49 @@ class CublasGemm final : public Gemm {
   }
 
   std::string_view name() const override { return "cuBLAS"; }
+  bool takes_fp8() const override { return false; }
 
-  Status reserve_gated(int32_t max_rows, const RowsView& weights) override {
+  Status reserve(int32_t max_rows, const GemmWeights& weights, bool is_gated) override {
     const int64_t bytes = products(max_rows, weights).bytes();
-    if (bytes <= products_bytes_) return {};
+    if (!is_gated || bytes <= products_bytes_) return {};
     TAKT_ASSIGN_OR_RETURN(products_, allocate_device(bytes, "the gate and up products"));
     products_bytes_ = bytes;
     return {};
   }
 
   // cuBLAS is column-major, so it sees each matrix transposed: out^T = weights * in^T.
-  Status linear(const RowsView& in, const RowsView& weights, const RowsView& out) override {
+  Status linear(const RowsView& in, const GemmWeights& weights, const RowsView& out) override {
+    TAKT_CHECK(!weights.is_fp8());
+    // The product is added to the bias, which either precision holds exactly, and rounded once.
+    if (weights.bias != nullptr) {
+      TAKT_RETURN_IF_ERROR(check(repeat_row(weights.bias, out, stream_), "the bias kernel"));
+    }
     const float one = 1;
-    const float zero = 0;
+    const float kept = weights.bias != nullptr ? 1 : 0;
     return check_call(
-        cublas_.gemm(handle_.get(), CUBLAS_OP_T, CUBLAS_OP_N, weights.count, in.count, in.width,
-                     &one, weights.data, CUDA_R_16BF, weights.stride(), in.data, CUDA_R_16BF,
-                     in.stride(), &zero, out.data, out.is_float ? CUDA_R_32F : CUDA_R_16BF,
+        cublas_.gemm(handle_.get(), CUBLAS_OP_T, CUBLAS_OP_N, weights.rows, in.count, in.width,
+                     &one, weights.data, CUDA_R_16BF, padded(weights.depth), in.data, CUDA_R_16BF,
+                     in.stride(), &kept, out.data, out.is_float ? CUDA_R_32F : CUDA_R_16BF,
                      out.stride(), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
         "cublasGemmEx");
   }
 
-  Status gated_linear(const RowsView& in, const RowsView& weights, const RowsView& out) override {
+  Status gated_linear(const RowsView& in, const GemmWeights& weights,
+                      const RowsView& out) override {
     const RowsView both = products(in.count, weights);
     TAKT_CHECK(both.bytes() <= products_bytes_);
     TAKT_RETURN_IF_ERROR(linear(in, weights, both));
     return check(swiglu_rows(both, out, stream_), "the SwiGLU kernel");
   }
 
+  Status add_norm(const AddNormArguments& arguments) override {
+    return check(cuda::add_norm(arguments, stream_), "the norm kernel");
+  }
+
  private:
   // In float32, so that the result is rounded once, as it is by the fused epilogue.
-  RowsView products(int32_t rows, const RowsView& weights) const {
-    return {.data = products_.get(), .count = rows, .width = weights.count, .is_float = true};
+  RowsView products(int32_t rows, const GemmWeights& weights) const {
+    return {.data = products_.get(), .count = rows, .width = weights.rows, .is_float = true};
   }
 
   Status check_call(cublasStatus_t status, std::string_view what) const {

@@ -21,18 +21,12 @@ namespace takt {
 namespace cuda {
 namespace {
 
-// sm_90a code runs on no other architecture, not even a later one.
-constexpr int32_t kHopper = 90;
-
-Result<std::unique_ptr<Gemm>> make_gemm(GemmChoice choice, const DeviceInfo& device,
-                                        cudaStream_t stream) {
-  const bool is_hopper = device.capability == kHopper;
-  if (choice == GemmChoice::kTakt && !is_hopper) {
-    return invalid_argument("gemm: takt needs a Hopper GPU (sm_90), and " + device.name +
-                            " is sm_" + std::to_string(device.capability) + "; use auto or cublas");
-  }
-  if (choice == GemmChoice::kCublas || !is_hopper) return make_cublas_gemm(stream);
-  return make_wgmma_gemm(device.multiprocessors, stream);
+// Matrix::data is the store's record of the matrix.
+GemmWeights weights_of(const Matrix& matrix) {
+  GemmWeights weights = *static_cast<const GemmWeights*>(matrix.data);
+  TAKT_CHECK(matrix.bias.data == nullptr || matrix.bias.size == weights.rows);
+  weights.bias = static_cast<const uint16_t*>(matrix.bias.data);
+  return weights;
 }
 
 // RowsView has no read-only twin. The kernels never write through these.
@@ -42,8 +36,11 @@ RowsView weights_of(const void* data, int32_t rows, int32_t width) {
 
 class CudaOps final : public Ops {
  public:
-  CudaOps(const OpsConfig& config, const CudaOptions& options, DeviceInfo device)
-      : config_(config), options_(options), device_(std::move(device)), planner_(config) {}
+  CudaOps(const OpsConfig& config, CudaOptions options, DeviceInfo device)
+      : config_(config),
+        options_(std::move(options)),
+        device_(std::move(device)),
+        planner_(config) {}
 
   // Steps may still be running on the memory that the members are about to free.
   ~CudaOps() override {
@@ -53,7 +50,7 @@ class CudaOps final : public Ops {
   Status initialise() {
     TAKT_ASSIGN_OR_RETURN(memory_at_start_, query_memory());
     TAKT_ASSIGN_OR_RETURN(stream_, make_stream());
-    TAKT_ASSIGN_OR_RETURN(gemm_, make_gemm(options_.gemm, device_, stream()));
+    TAKT_ASSIGN_OR_RETURN(gemm_, make_gemm(options_, device_, stream()));
     TAKT_RETURN_IF_ERROR(weights_.initialise(stream()));
     TAKT_RETURN_IF_ERROR(steps_.initialise(config_, planner_.max_items(), stream()));
     TAKT_RETURN_IF_ERROR(prepare_attention_memory());
@@ -69,25 +66,30 @@ class CudaOps final : public Ops {
   std::string description() const override {
     return device_.name + " (sm_" + std::to_string(device_.capability) + ", " +
            std::to_string(device_.multiprocessors) + " SMs), " + std::string(gemm_->name()) +
-           " GEMM";
+           " GEMM" + (options_.fp8 ? " in FP8" : "");
   }
 
   Result<Matrix> pack(std::span<const Tensor> parts) override {
-    TAKT_ASSIGN_OR_RETURN(const RowsView view, weights_.add(parts));
-    return Matrix{.data = view.data, .outputs = view.count, .inputs = view.width};
+    TAKT_ASSIGN_OR_RETURN(const GemmWeights* weights, weights_.add(parts, fp8_use()));
+    TAKT_RETURN_IF_ERROR(gemm_->reserve(max_rows(), *weights, false));
+    return Matrix{.data = weights, .outputs = weights->rows, .inputs = weights->depth};
+  }
+
+  Result<Matrix> pack_table(const Tensor& table) override {
+    TAKT_ASSIGN_OR_RETURN(const GemmWeights* weights, weights_.add({&table, 1}));
+    return Matrix{.data = weights, .outputs = weights->rows, .inputs = weights->depth};
   }
 
   Result<Matrix> pack_gated(const Tensor& gate, const Tensor& up) override {
-    TAKT_ASSIGN_OR_RETURN(const RowsView view, weights_.add_gated(gate, up));
-    TAKT_RETURN_IF_ERROR(
-        gemm_->reserve_gated(std::max(config_.max_tokens, config_.max_sequences), view));
-    return Matrix{.data = view.data, .outputs = gate.rows, .inputs = view.width};
+    TAKT_ASSIGN_OR_RETURN(const GemmWeights* weights, weights_.add_gated(gate, up, fp8_use()));
+    TAKT_RETURN_IF_ERROR(gemm_->reserve(max_rows(), *weights, true));
+    return Matrix{.data = weights, .outputs = gate.rows, .inputs = weights->depth};
   }
 
   Result<Vector> pack_vector(const Tensor& values) override {
     TAKT_CHECK(values.rows == 1);
-    TAKT_ASSIGN_OR_RETURN(const RowsView view, weights_.add({&values, 1}));
-    return Vector{.data = view.data, .size = view.width};
+    TAKT_ASSIGN_OR_RETURN(const GemmWeights* row, weights_.add({&values, 1}));
+    return Vector{.data = row->data, .size = row->depth};
   }
 
   Result<Buffer> allocate(Rows rows, int32_t width, Precision precision) override {
@@ -140,10 +142,11 @@ class CudaOps final : public Ops {
 
   void embed(const Matrix& table, const Buffer& residual) override {
     TAKT_CHECK(table.inputs == residual.width && table.outputs >= config_.vocabulary_size);
+    TAKT_CHECK(!weights_of(table).is_fp8());
     if (!has_work(residual)) return;
-    note(check(gather_rows(weights_of(table.data, table.outputs, table.inputs), step_.tokens,
-                           step_rows(residual), stream()),
-               "the embedding kernel"));
+    note(check(
+        gather_rows(weights_of(table).bf16_rows(), step_.tokens, step_rows(residual), stream()),
+        "the embedding kernel"));
   }
 
   void add_norm(const Buffer* delta, const Buffer& residual, const Vector& weight,
@@ -156,23 +159,20 @@ class CudaOps final : public Ops {
                                      .weight = weights_of(weight.data, 1, weight.size),
                                      .out = step_rows(out),
                                      .epsilon = config_.norm_epsilon};
-    note(check(cuda::add_norm(arguments, stream()), "the norm kernel"));
+    note(gemm_->add_norm(arguments));
   }
 
   void linear(const Buffer& in, const Matrix& weights, const Buffer& out) override {
     check_product(in, weights, out);
     if (!has_work(out)) return;
-    note(gemm_->linear(step_rows(in), weights_of(weights.data, weights.outputs, weights.inputs),
-                       step_rows(out)));
+    note(gemm_->linear(step_rows(in), weights_of(weights), step_rows(out)));
   }
 
   void gated_linear(const Buffer& in, const Matrix& weights, const Buffer& out) override {
     check_product(in, weights, out);
     TAKT_CHECK(out.precision == Precision::kWorking);
     if (!has_work(out)) return;
-    const int32_t rows = 2 * divide_up(weights.outputs, kGateRows) * kGateRows;
-    note(gemm_->gated_linear(step_rows(in), weights_of(weights.data, rows, weights.inputs),
-                             step_rows(out)));
+    note(gemm_->gated_linear(step_rows(in), weights_of(weights), step_rows(out)));
   }
 
   void rotate_and_store(const Buffer& qkv, int32_t layer, const HeadNorms& norms) override {
@@ -181,6 +181,7 @@ class CudaOps final : public Ops {
       TAKT_CHECK(norm.data == nullptr || norm.size == config_.head_size);
     }
     if (!has_work(qkv)) return;
+    gemm_->forget_norm();
     const RotateArguments arguments{.qkv = step_rows(qkv),
                                     .cache = layer_cache(layer),
                                     .heads = config_.heads,
@@ -198,6 +199,7 @@ class CudaOps final : public Ops {
     check_heads(qkv, config_.heads + (2 * config_.kv_heads));
     check_heads(out, config_.heads);
     if (!has_work(out)) return;
+    gemm_->forget_norm();
     const AttentionArguments arguments{.qkv = step_rows(qkv),
                                        .out = step_rows(out),
                                        .cache = layer_cache(layer),
@@ -214,6 +216,7 @@ class CudaOps final : public Ops {
   void select_samples(const Buffer& in, const Buffer& out) override {
     TAKT_CHECK(in.rows == Rows::kTokens && out.rows == Rows::kSamples && in.width == out.width);
     if (!has_work(out)) return;
+    gemm_->forget_norm();
     note(check(gather_rows(step_rows(in), step_.sample_rows, step_rows(out), stream()),
                "the kernel that selects samples"));
   }
@@ -241,11 +244,18 @@ class CudaOps final : public Ops {
 
   Status write(const Buffer& buffer, std::span<const float> values) override {
     TAKT_CHECK(steps_.empty());
+    gemm_->forget_norm();
     return write_rows(all_rows(buffer), values, stream());
   }
 
  private:
   cudaStream_t stream() const { return stream_.get(); }
+  int32_t max_rows() const { return std::max(config_.max_tokens, config_.max_sequences); }
+
+  Fp8Use fp8_use() const {
+    if (options_.fp8) return Fp8Use::kAlways;
+    return gemm_->takes_fp8() ? Fp8Use::kAsStored : Fp8Use::kNever;
+  }
 
   Status prepare_attention_memory() {
     TAKT_RETURN_IF_ERROR(check(prepare_attention(), "loading the attention kernel"));

@@ -1,8 +1,9 @@
-takt_test(cuda_host SOURCES host_test.cpp LIBRARIES takt_backend_cuda takt_kernels_cuda)
+takt_test(cuda_host SOURCES gemm_plan_test.cpp host_test.cpp
+  LIBRARIES takt_backend_cuda takt_kernels_cuda)
 takt_test(cuda_device SOURCES device_test.cpp LIBRARIES takt_backend_cuda CUDA::cudart)
 
 takt_test(cuda EMULATED
-  SOURCES kernels_test.cpp ops_test.cpp
+  SOURCES fp8_agreement_test.cpp gemm_test.cpp kernels_test.cpp ops_test.cpp
   LIBRARIES takt_backend_cuda takt_kernels_cuda takt_op_suite takt_logit_suite)
 add_dependencies(cuda_test takt_emulator)
 
@@ -20,7 +21,7 @@ endfunction()
 set_tests_properties(cuda PROPERTIES ENVIRONMENT GTEST_FILTER=-*/cublas)
 cuda_variant(cublas "*Linear*/cublas:*NanRow*/cublas:*Model/cublas")
 # With few multiprocessors, every persistent block takes many tiles or samples in turn.
-cuda_variant(4_sms "*Linear*:*Gemm*:*Sampler*:*TinyModel*-*/cublas" TAKT_EMULATOR_SMS=4)
+cuda_variant(4_sms "*Linear*:*Sampler*:*TinyModel*-*/cublas" TAKT_EMULATOR_SMS=4)
 cuda_variant(sm_80 "*Gated*:*Mixed*:*Pending*:*TinyModel*:CudaOps.*-*/cublas"
              TAKT_EMULATOR_CAPABILITY=80)
 

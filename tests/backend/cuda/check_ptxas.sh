@@ -21,7 +21,7 @@ for file; do
       echo "$report"
       exit 2
     }
-    kernels=$((kernels + $(grep -c 'bytes stack frame' <<<"$report")))
+    kernels=$((kernels + $(grep -c 'bytes stack frame' <<<"$report" || true)))
     if grep -qE '[1-9][0-9]* bytes (stack frame|spill)|C75[0-9][0-9]' <<<"$report"; then
       printf 'FAILED: %s for %s\n%s\n' "$file" "$architecture" "$report"
       status=1

@@ -8,7 +8,6 @@
 #include <random>
 #include <tuple>
 
-#include "kernels/cuda/gemm.h"
 #include "src/backend/cuda/attention_plan.h"
 #include "src/backend/cuda/bounds.h"
 #include "takt/backend/cuda/cuda_ops.h"
@@ -83,46 +82,6 @@ TEST(CacheBudget, IsTheShareOfTheCardLessWhatWeHold) {
   EXPECT_EQ(budget(80, 64, 0.125).status().message(),
             "no GPU memory is left for the KV cache: gpu-memory-utilization allows 10240 MiB of "
             "81920 MiB, weights and buffers take 16384 MiB, and 65536 MiB are free");
-}
-
-// The share of the multiprocessors that have a unit, over all the waves.
-double occupancy(GemmShape shape) {
-  const GemmPlan plan = plan_gemm(shape, 132);
-  const int32_t units = plan.tiles * plan.splits;
-  return units / (132.0 * divide_up(units, 132));
-}
-
-TEST(PlanGemm, KeepsAnH100BusyOnLlama8b) {
-  for (const auto& [rows, depth] :
-       {std::pair{6144, 4096}, {4096, 4096}, {28672, 4096}, {4096, 14336}, {128256, 4096}}) {
-    EXPECT_GE(occupancy({1, rows, depth}), 0.9) << rows << " x " << depth;
-    for (const int32_t tokens : {65, 128, 256, 512, 2048, 8192}) {
-      EXPECT_GE(occupancy({tokens, rows, depth}), 0.7) << tokens << " x " << rows << " x " << depth;
-    }
-  }
-}
-
-TEST(PlanGemm, FitsTheKernelsAndTheirWorkspace) {
-  std::mt19937 random(1);
-  const auto up_to = [&](int bits) { return 1 + (random() % (1U << (random() % bits))); };
-  for (int i = 0; i < 20000; ++i) {
-    const auto multiprocessors = static_cast<int32_t>(up_to(9));
-    const GemmShape shape{.tokens = static_cast<int32_t>(up_to(14)),
-                          .weight_rows = static_cast<int32_t>(up_to(19)),
-                          .depth = static_cast<int32_t>(up_to(17))};
-    const GemmPlan plan = plan_gemm(shape, multiprocessors);
-    const int32_t units = plan.tiles * plan.splits;
-    ASSERT_EQ(plan.tiles, divide_up(shape.tokens, plan.tile_tokens) *
-                              divide_up(shape.weight_rows, plan.tile_weight_rows));
-    ASSERT_EQ(plan.blocks, std::min(units, multiprocessors));
-    ASSERT_TRUE(!plan.is_decode() || shape.tokens <= plan.tile_tokens);
-    if (plan.splits == 1) continue;
-    ASSERT_NE(plan.tile_weight_rows, 256);
-    ASSERT_LE(plan.splits, divide_up(shape.depth, kTileDepth));
-    ASSERT_LE(units * plan.tile_tokens * plan.tile_weight_rows,
-              kPartialsPerMultiprocessor * multiprocessors);
-    ASSERT_LE(plan.tiles * kTileCounters, kCountersPerMultiprocessor * multiprocessors);
-  }
 }
 
 // Each row meets each of its keys once, and no two splits share a partial row.

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "isa/float_formats.h"
+#include "isa/fp8.h"
 #include "isa/opcodes.h"
 
 namespace takt::emulator {
@@ -121,7 +122,14 @@ void emit_integer_resize(Decoder& decoder, Type to, Type from) {
   });
 }
 
+void decode_to_fp8(Decoder& decoder) {
+  decoder.require({"rn", "satfinite", "e4m3x2", "f32"});
+  emit_lanewise<uint32_t, float, float>(
+      decoder, [](float high, float low) { return nearest_e4m3(high) << 8 | nearest_e4m3(low); });
+}
+
 void decode_convert(Decoder& decoder) {
+  if (decoder.has("e4m3x2") && decoder.has("satfinite")) return decode_to_fp8(decoder);
   const std::string_view rounding =
       decoder.take_one_of({"rn", "rz", "rm", "rp", "rni", "rzi", "rmi", "rpi"});
   Conversion conversion{.to = decoder.type(),

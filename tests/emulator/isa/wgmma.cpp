@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "isa/fp8.h"
 #include "isa/opcodes.h"
 #include "isa/tensor_core.h"
 #include "machine/tensor_map.h"
@@ -83,6 +84,7 @@ struct Multiply {
   Register a_descriptor;
   Register b_descriptor;
   Predicate accumulates;
+  bool is_fp8 = false;  // 32 of K in the bytes of 16, multiplied as two halves of `type`, bf16
   bool negates = false;
   bool a_row_contiguous = false;
   bool b_row_contiguous = false;
@@ -131,22 +133,26 @@ void prepare_accumulators(Warp& warp, const Multiply& multiply) {
   }
 }
 
-void run_multiply(const Warp& last, const Multiply& multiply) {
-  const auto columns = static_cast<uint32_t>(multiply.accumulators.size() * 2);
-  std::vector<RawRow> b =
-      read_operand(last, multiply.b_descriptor, columns, multiply.b_row_contiguous);
+std::vector<RawRow> widen_half(const std::vector<RawRow>& fp8, size_t half) {
+  std::vector<RawRow> rows(fp8.size());
+  for (size_t row = 0; row < rows.size(); ++row) {
+    const auto* codes = reinterpret_cast<const uint8_t*>(fp8[row].data()) + (half * kTileDepth);
+    for (int k = 0; k < kTileDepth; ++k) rows[row][k] = kE4m3AsBf16[codes[k]];
+  }
+  return rows;
+}
+
+// `a` is empty when A is in registers.
+void add_product(const Warp& last, const Multiply& multiply, const std::vector<RawRow>& a,
+                 std::vector<RawRow> b) {
   if (multiply.negates) {
     for (RawRow& column : b) {
       for (uint16_t& bits : column) bits ^= 0x8000;
     }
   }
   std::array<Panel, kMaxColumns / kPanelColumns> panels;
-  for (uint32_t column = 0; column < columns; column += kPanelColumns) {
+  for (uint32_t column = 0; column < b.size(); column += kPanelColumns) {
     prepare(&b[column], multiply.type, panels[column / kPanelColumns]);
-  }
-  std::vector<RawRow> a;
-  if (multiply.a_fragment.empty()) {
-    a = read_operand(last, multiply.a_descriptor, kRows, multiply.a_row_contiguous);
   }
   for (Warp& warp : warps_of_group(last)) {
     RowTile tile;
@@ -155,16 +161,38 @@ void run_multiply(const Warp& last, const Multiply& multiply) {
     } else {
       prepare(&a[size_t{warp.index % kWarpgroupWarps} * kTileRows], multiply.type, tile);
     }
-    prepare_accumulators(warp, multiply);
     multiply_add(warp, tile, panels, multiply.accumulators);
   }
 }
 
+void run_multiply(const Warp& last, const Multiply& multiply) {
+  const auto columns = static_cast<uint32_t>(multiply.accumulators.size() * 2);
+  std::vector<RawRow> b =
+      read_operand(last, multiply.b_descriptor, columns, multiply.b_row_contiguous);
+  std::vector<RawRow> a;
+  if (multiply.a_fragment.empty()) {
+    a = read_operand(last, multiply.a_descriptor, kRows, multiply.a_row_contiguous);
+  }
+  for (Warp& warp : warps_of_group(last)) prepare_accumulators(warp, multiply);
+  if (!multiply.is_fp8) return add_product(last, multiply, a, std::move(b));
+  for (const size_t half : {0, 1}) {
+    add_product(last, multiply, widen_half(a, half), widen_half(b, half));
+  }
+}
+
 Multiply take_multiply(Decoder& decoder) {
-  if (!decoder.take_with_prefix("m64n").ends_with("k16")) unsupported("this shape");
+  const bool is_fp8 = decoder.has("e4m3");
+  if (!decoder.take_with_prefix("m64n").ends_with(is_fp8 ? "k32" : "k16")) {
+    unsupported("this shape");
+  }
   decoder.require({"f32"});
-  Multiply multiply{.type = decoder.type()};
-  if (decoder.type().kind != multiply.type.kind) unsupported("this type");
+  Multiply multiply{.type = is_fp8 ? Type{Type::Kind::kBrainFloat, 16} : decoder.type(),
+                    .is_fp8 = is_fp8};
+  if (is_fp8) {
+    decoder.require({"e4m3", "e4m3"});
+  } else if (decoder.type().kind != multiply.type.kind) {
+    unsupported("this type");
+  }
   multiply.accumulators = decoder.destinations(kF32);
   if (decoder.peek_operand().kind == ptx::Operand::Kind::kList) {
     multiply.a_fragment = decoder.sources(kU32);
@@ -174,8 +202,12 @@ Multiply take_multiply(Decoder& decoder) {
   multiply.b_descriptor = decoder.source(kU64);
   multiply.accumulates = decoder.predicate();
   multiply.negates = decoder.immediate() != decoder.immediate();
-  if (multiply.a_fragment.empty()) multiply.a_row_contiguous = decoder.immediate() != 0;
-  multiply.b_row_contiguous = decoder.immediate() != 0;
+  if (!is_fp8) {
+    if (multiply.a_fragment.empty()) multiply.a_row_contiguous = decoder.immediate() != 0;
+    multiply.b_row_contiguous = decoder.immediate() != 0;
+  } else if (!multiply.a_fragment.empty()) {
+    unsupported("FP8 with A in registers");
+  }
   decoder.forget_registers();
   return multiply;
 }

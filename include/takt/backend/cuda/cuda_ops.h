@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "takt/core/status.h"
@@ -18,6 +19,8 @@ struct CudaOptions {
   double memory_utilization = 0.9;
   // An answer does not depend on its batch: every sum has one order, and cuBLAS is not used.
   bool deterministic = false;
+  bool fp8 = false;                       // quantizes the layers' matrices as they are loaded
+  std::optional<std::string> gemm_table;  // the path of a file of measured tilings
 };
 
 // The name of the GPU that make_cuda_ops() would use, or why there is none.
