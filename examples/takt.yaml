@@ -23,6 +23,9 @@ max-model-len: auto
 # One of auto or dummy. dummy makes up random weights and needs only config.json.
 load-format: auto
 
+# A file with the Jinja template for chats. auto takes the model's own.
+chat-template: auto
+
 ## Device
 
 # One of auto, cpu or cuda. Where the model runs. auto takes a GPU when there is one, and otherwise
@@ -104,10 +107,13 @@ host: 127.0.0.1
 # The port for gRPC. 0 picks a free one.
 grpc-port: 50051
 
-# The HTTP port, for metrics and health. 0 picks a free one.
+# The HTTP port, for the OpenAI API, metrics and health. 0 picks a free one.
 port: 8000
 
-# The largest request message.
+# The most open HTTP connections. Further ones get 429.
+max-connections: 10000
+
+# The largest gRPC request or HTTP body.
 max-request-bytes: 16MiB
 
 # A stream whose client falls this far behind is cut off.

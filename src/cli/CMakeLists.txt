@@ -2,8 +2,8 @@ find_package(CLI11 REQUIRED)
 find_package(spdlog REQUIRED)
 
 add_executable(takt
-  complete.cpp download.cpp flags.cpp loaded_model.cpp logging.cpp main.cpp progress_bar.cpp
-  serve.cpp signals.cpp)
+  chat.cpp complete.cpp download.cpp flags.cpp loaded_model.cpp logging.cpp main.cpp progress_bar.cpp
+  serve.cpp signals.cpp stream_answer.cpp)
 set_target_properties(takt PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_link_libraries(takt PRIVATE
   takt_backend_cpu takt_config takt_grpc takt_http takt_hub takt_model CLI11::CLI11 spdlog::spdlog)

@@ -13,14 +13,17 @@ namespace takt {
 // Runs until SIGTERM, SIGINT or an engine fault.
 Status serve(const Settings& settings);
 
-struct CompleteOptions {
+struct ClientOptions {
   std::string url = "grpc://127.0.0.1:50051";
-  std::string prompt;  // "-" reads standard input
   std::optional<double> timeout_seconds;
   GenerateInput input;  // all but the prompt and the deadline
 };
 
-Status complete(const CompleteOptions& options);
+// A prompt of "-" reads standard input.
+Status complete(const ClientOptions& options, const std::string& prompt);
+
+// Takes the user's turns from standard input, a line each.
+Status chat(const ClientOptions& options, const std::optional<std::string>& system);
 
 // Prints the model's folder.
 Status download(const ModelSource& source);

@@ -75,6 +75,13 @@ Result<std::unique_ptr<Tokenizer>> load_tokenizer(const path& folder, const Sett
   return Tokenizer::bytes();
 }
 
+Result<std::unique_ptr<ChatTemplate>> load_chat_template(const path& folder,
+                                                         const Settings& settings) {
+  TAKT_ASSIGN_OR_RETURN(auto chat_template, ChatTemplate::load(folder, settings.chat_template));
+  if (!chat_template) spdlog::info("the model has no chat template, so chats will be refused");
+  return chat_template;
+}
+
 Result<std::unique_ptr<Model>> load_weights(const path& folder, const ModelConfig& config, Ops& ops,
                                             const Settings& settings) {
   std::unique_ptr<Checkpoint> checkpoint;
@@ -180,6 +187,7 @@ Result<LoadedModel> load_model(const Settings& settings) {
 
   LoadedModel loaded;
   TAKT_ASSIGN_OR_RETURN(loaded.tokenizer, load_tokenizer(folder, settings));
+  TAKT_ASSIGN_OR_RETURN(loaded.chat_template, load_chat_template(folder, settings));
   TAKT_ASSIGN_OR_RETURN(loaded.ops, make_ops(device, sizes, settings));
   spdlog::info("loading {} on {}", folder.string(), loaded.ops->description());
   TAKT_ASSIGN_OR_RETURN(loaded.model, load_weights(folder, config, *loaded.ops, settings));
@@ -188,8 +196,10 @@ Result<LoadedModel> load_model(const Settings& settings) {
 
   loaded.engine = engine_config(sizes, blocks, settings);
   loaded.served = {.name = settings.served_model_name.value_or(settings.model),
+                   .source = settings.model,
                    .device = device == Device::kCuda ? "cuda" : "cpu",
                    .tokenizer = loaded.tokenizer.get(),
+                   .chat_template = loaded.chat_template.get(),
                    .vocabulary_size = config.vocabulary_size,
                    .max_model_len = fit_context(sizes, blocks),
                    .max_output_tokens = settings.max_output_tokens,

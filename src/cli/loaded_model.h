@@ -8,6 +8,7 @@
 #include "takt/model/model.h"
 #include "takt/model/ops.h"
 #include "takt/service/served_model.h"
+#include "takt/text/chat_template.h"
 #include "takt/text/tokenizer.h"
 
 namespace takt {
@@ -15,6 +16,7 @@ namespace takt {
 // A model on its device, with its KV cache: all that Service::start() needs.
 struct LoadedModel {
   std::unique_ptr<Tokenizer> tokenizer;
+  std::unique_ptr<ChatTemplate> chat_template;
   std::unique_ptr<Ops> ops;
   std::unique_ptr<Model> model;
   ServedModel served;

@@ -74,16 +74,13 @@ class SettingFlags {
   NamedValues flags_;
 };
 
-void add_complete_flags(CLI::App& command, CompleteOptions& options) {
+void add_client_flags(CLI::App& command, ClientOptions& options) {
   GenerateInput& input = options.input;
-  input.max_tokens = 128;
-  command.add_option("PROMPT", options.prompt, "The text to continue; - reads standard input")
-      ->required();
   command.add_option("--url", options.url, "The server")->capture_default_str();
   command.add_option("--timeout", options.timeout_seconds, "Give up after this many seconds")
       ->check(CLI::Range(0.0, 1e6));
   command.add_option("--max-tokens", input.max_tokens, "The most tokens to generate")
-      ->default_str("128");
+      ->default_str(input.max_tokens ? std::to_string(*input.max_tokens) : "");
   command.add_option("--min-tokens", input.min_tokens, "Do not stop before this many tokens");
   command.add_option("--temperature", input.temperature, "0 always takes the likeliest token");
   command.add_option("--top-p", input.top_p, "Draw from the likeliest tokens with this total");
@@ -129,8 +126,17 @@ int run(int argc, char** argv) {
 
   CLI::App& complete_command =
       *app.add_subcommand("complete", "Stream a completion from a server, then print its timing");
-  CompleteOptions complete_options;
-  add_complete_flags(complete_command, complete_options);
+  ClientOptions complete_options{.input = {.max_tokens = 128}};
+  std::string prompt;
+  complete_command.add_option("PROMPT", prompt, "The text to continue; - reads standard input")
+      ->required();
+  add_client_flags(complete_command, complete_options);
+
+  CLI::App& chat_command = *app.add_subcommand("chat", "Talk to a server's model, a line a turn");
+  ClientOptions chat_options;
+  std::optional<std::string> system;
+  chat_command.add_option("--system", system, "The system message");
+  add_client_flags(chat_command, chat_options);
 
   CLI::App& config_command =
       *app.add_subcommand("config", "Check serve's arguments; print each setting and its source");
@@ -155,7 +161,8 @@ int run(int argc, char** argv) {
   }
   if (serve_command.parsed()) return run_serve(serve_flags);
   if (config_command.parsed()) return run_config(config_flags);
-  if (complete_command.parsed()) return report(complete(complete_options));
+  if (complete_command.parsed()) return report(complete(complete_options, prompt));
+  if (chat_command.parsed()) return report(chat(chat_options, system));
   if (download_command.parsed()) return report(download(source));
   std::cerr << app.help();
   return kExitBadInput;

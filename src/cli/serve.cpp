@@ -38,13 +38,14 @@ void raise_descriptor_limit() {
 }
 
 // Ends early on a stop signal.
-void wait_for_streams(const GrpcServer& grpc, Duration limit) {
+void wait_for_streams(const GrpcServer& grpc, const HttpServer& http, Duration limit) {
   const TimePoint end = Clock::now() + limit;
-  while (grpc.open_streams() > 0 && Clock::now() < end && !take_stop_signal(kPollInterval)) {
+  while (grpc.open_streams() + http.open_requests() > 0 && Clock::now() < end &&
+         !take_stop_signal(kPollInterval)) {
   }
 }
 
-Status run(Service& service, GrpcServer& grpc, Duration drain_timeout) {
+Status run(Service& service, GrpcServer& grpc, const HttpServer& http, Duration drain_timeout) {
   while (service.state() == Service::State::kReady && !take_stop_signal(kPollInterval)) {
   }
   service.drain();
@@ -53,13 +54,13 @@ Status run(Service& service, GrpcServer& grpc, Duration drain_timeout) {
   if (live) {
     spdlog::info("draining {} requests for up to {} s; a second signal stops at once",
                  service.open_calls(), to_seconds(drain_timeout));
-    wait_for_streams(grpc, drain_timeout);
+    wait_for_streams(grpc, http, drain_timeout);
   }
   if (const int64_t left = service.open_calls(); left > 0) {
     spdlog::warn("ending {} unfinished requests", left);
   }
   service.abort();
-  wait_for_streams(grpc, kFarewell);
+  wait_for_streams(grpc, http, kFarewell);
   if (service.state() == Service::State::kFailed)
     return internal_error("stopped by an engine fault");
   spdlog::info("stopped");
@@ -75,7 +76,8 @@ Status serve(const Settings& settings) {
 
   LoadedModel loaded;  // outlives the service, which runs it
   Service service(service_config(settings));
-  TAKT_ASSIGN_OR_RETURN(const auto http, HttpServer::listen(settings.host, settings.port, service));
+  TAKT_ASSIGN_OR_RETURN(const auto http, HttpServer::listen(settings.host, settings.port,
+                                                            settings.max_connections, service));
   TAKT_ASSIGN_OR_RETURN(const auto grpc, GrpcServer::listen(http->address(), settings.grpc_port,
                                                             settings.max_request_bytes, service));
   spdlog::info("takt {} listening on grpc://{}:{} and http://{}:{}", version(), http->address(),
@@ -92,7 +94,7 @@ Status serve(const Settings& settings) {
   grpc->set_health(true, true);
   spdlog::info("ready in {:.2f} s: {}, context {}", to_seconds(Clock::now() - started_at),
                loaded.served.name, loaded.served.max_model_len);
-  return run(service, *grpc, settings.drain_timeout);
+  return run(service, *grpc, *http, settings.drain_timeout);
 }
 
 }  // namespace takt

@@ -208,6 +208,8 @@ void add_model(Builder& b) {
   b.add("load-format", &S::load_format,
         choice<S::LoadFormat>({{"auto", S::LoadFormat::kAuto}, {"dummy", S::LoadFormat::kDummy}}),
         "dummy makes up random weights and needs only config.json.");
+  b.add("chat-template", &S::chat_template, or_word("auto", text("FILE")),
+        "A file with the Jinja template for chats. auto takes the model's own.");
 }
 
 void add_device(Builder& b) {
@@ -286,9 +288,11 @@ void add_network(Builder& b) {
         "The address that both ports listen on. 0.0.0.0 opens them to other machines.");
   b.add("grpc-port", &S::grpc_port, integer(0, 65535), "The port for gRPC. 0 picks a free one.");
   b.add("port", &S::port, integer(0, 65535),
-        "The HTTP port, for metrics and health. 0 picks a free one.");
+        "The HTTP port, for the OpenAI API, metrics and health. 0 picks a free one.");
+  b.add("max-connections", &S::max_connections, integer(1, 1 << 20),
+        "The most open HTTP connections. Further ones get 429.");
   b.add("max-request-bytes", &S::max_request_bytes, size(kKiB, kGiB),
-        "The largest request message.");
+        "The largest gRPC request or HTTP body.");
   b.add("max-unread-bytes", &S::max_unread_bytes, size(kKiB, kGiB),
         "A stream whose client falls this far behind is cut off.");
 }

@@ -128,6 +128,14 @@ class GenerateStream final : public grpc::ServerWriteReactor<grpc::ByteBuffer>,
   std::optional<grpc::Alarm> linger_;
 };
 
+class RefusedStream final : public grpc::ServerWriteReactor<grpc::ByteBuffer> {
+ public:
+  explicit RefusedStream(const Status& status) { Finish(to_wire(status)); }
+
+ private:
+  void OnDone() override { delete this; }
+};
+
 }  // namespace
 
 grpc::ServerWriteReactor<grpc::ByteBuffer>* start_generate_stream(
@@ -135,8 +143,11 @@ grpc::ServerWriteReactor<grpc::ByteBuffer>* start_generate_stream(
     std::atomic<int64_t>& open_streams) {
   const TimePoint now = Clock::now();
   v1::GenerateRequest request;
-  const Status parsed = parse(bytes, request);
-  GenerateInput input = parsed.ok() ? from_wire(request) : GenerateInput{.wire_fault = parsed};
+  if (const Status parsed = parse(bytes, request); !parsed.ok()) {
+    service.count_unreadable(now);
+    return new RefusedStream(parsed);
+  }
+  GenerateInput input = from_wire(request);
   input.wire_bytes = static_cast<int64_t>(bytes.Length());
   input.arrived_at = now;
   input.deadline = deadline_of(context, now);

@@ -39,15 +39,19 @@ grpc::ServerUnaryReactor* Handlers::Tokenize(grpc::CallbackServerContext* contex
   const UnaryCall call{.context = context, .out = out, .service = &service_};
   v1::TokenizeRequest request;
   if (const Status parsed = parse(*in, request); !parsed.ok()) return call.refuse(parsed);
-  if (!request.has_prompt()) return call.refuse(invalid_argument("prompt is required"));
 
+  Prompt prompt;
+  if (request.has_prompt()) prompt = request.prompt();
+  if (request.has_chat()) prompt = from_wire(request.chat());
   const bool add_special = !request.has_add_special_tokens() || request.add_special_tokens();
-  service_.tokenize(request.prompt(), add_special, [call](const Result<std::vector<TokenId>>& ids) {
-    if (!ids.ok()) return call.refuse(ids.status());
-    v1::TokenizeResponse response;
-    response.mutable_tokens()->Add(ids->begin(), ids->end());
-    return call.answer(response);
-  });
+  const auto bytes = static_cast<int64_t>(in->Length());
+  service_.tokenize(std::move(prompt), bytes, add_special,
+                    [call](const Result<std::vector<TokenId>>& ids) {
+                      if (!ids.ok()) return call.refuse(ids.status());
+                      v1::TokenizeResponse response;
+                      response.mutable_tokens()->Add(ids->begin(), ids->end());
+                      return call.answer(response);
+                    });
   return call.reactor;
 }
 

@@ -22,17 +22,19 @@ void write(const TokenDetail& detail, v1::TokenLogprob& out) {
   out.set_token_id(detail.token);
   out.set_text(detail.text);
   out.set_text_bytes(detail.bytes);
-  out.set_logprob(detail.logprob);
+  if (detail.logprob) out.set_logprob(*detail.logprob);
+}
+
+void write(const Usage& usage, v1::Usage& out) {
+  out.set_prompt_tokens(usage.prompt_tokens);
+  out.set_completion_tokens(usage.completion_tokens);
+  out.set_cached_tokens(usage.cached_tokens);
 }
 
 void write(const Finish& finish, v1::GenerateResponse& out) {
   out.set_finish_reason(finish.reason == FinishReason::kStop ? v1::FINISH_REASON_STOP
                                                              : v1::FINISH_REASON_LENGTH);
-  v1::Usage& usage = *out.mutable_usage();
-  usage.set_prompt_tokens(finish.usage.prompt_tokens);
-  usage.set_completion_tokens(finish.usage.completion_tokens);
-  usage.set_cached_tokens(finish.usage.cached_tokens);
-
+  if (finish.called_tools) out.set_finish_reason(v1::FINISH_REASON_TOOL_CALLS);
   v1::Timing& timing = *out.mutable_timing();
   timing.set_tokenize_ms(to_milliseconds(finish.timing.tokenize));
   timing.set_queue_ms(to_milliseconds(finish.timing.queue));
@@ -56,6 +58,32 @@ Timing read(const v1::Timing& timing) {
   if (timing.has_tpot_ms()) out.tpot = milliseconds(timing.tpot_ms());
   if (timing.has_max_gap_ms()) out.max_gap = milliseconds(timing.max_gap_ms());
   return out;
+}
+
+Message read(const v1::Message& message) {
+  Message out{.role = message.role(), .content = message.content()};
+  if (message.has_name()) out.name = message.name();
+  if (message.has_reasoning()) out.reasoning = message.reasoning();
+  if (message.has_tool_call_id()) out.tool_call_id = message.tool_call_id();
+  for (const v1::ToolCall& call : message.tool_calls()) {
+    out.tool_calls.push_back({.id = call.id(), .name = call.name(), .arguments = call.arguments()});
+  }
+  return out;
+}
+
+Tool read(const v1::Tool& tool) {
+  Tool out{.name = tool.name()};
+  if (tool.has_description()) out.description = tool.description();
+  if (tool.has_parameters()) out.parameters = tool.parameters();
+  return out;
+}
+
+void write(const Chat& chat, v1::Chat& out) {
+  for (const Message& message : chat.messages) {
+    v1::Message& added = *out.add_messages();
+    added.set_role(message.role);
+    added.set_content(message.content);
+  }
 }
 
 }  // namespace
@@ -101,6 +129,7 @@ v1::GenerateRequest to_wire(const GenerateInput& input) {
   if (const auto* ids = std::get_if<std::vector<int64_t>>(&input.prompt)) {
     request.mutable_prompt_token_ids()->mutable_ids()->Add(ids->begin(), ids->end());
   }
+  if (const auto* chat = std::get_if<Chat>(&input.prompt)) write(*chat, *request.mutable_chat());
 #define TAKT_WRITE(field) \
   if (input.field) request.set_##field(*input.field);
   TAKT_OPTIONAL_FIELDS(TAKT_WRITE)
@@ -112,6 +141,17 @@ v1::GenerateRequest to_wire(const GenerateInput& input) {
   return request;
 }
 
+Chat from_wire(const v1::Chat& chat) {
+  Chat out{.parallel_tool_calls = !chat.has_parallel_tool_calls() || chat.parallel_tool_calls(),
+           .continue_final_message = chat.continue_final_message()};
+  for (const v1::Message& message : chat.messages()) out.messages.push_back(read(message));
+  for (const v1::Tool& tool : chat.tools()) out.tools.push_back(read(tool));
+  if (chat.has_tool_choice()) out.tool_choice = chat.tool_choice();
+  if (chat.has_chat_template_kwargs()) out.chat_template_kwargs = chat.chat_template_kwargs();
+  if (chat.has_add_generation_prompt()) out.add_generation_prompt = chat.add_generation_prompt();
+  return out;
+}
+
 GenerateInput from_wire(const v1::GenerateRequest& request) {
   GenerateInput input;
   if (request.has_prompt()) input.prompt = request.prompt();
@@ -119,6 +159,7 @@ GenerateInput from_wire(const v1::GenerateRequest& request) {
     const auto& ids = request.prompt_token_ids().ids();
     input.prompt = std::vector<int64_t>(ids.begin(), ids.end());
   }
+  if (request.has_chat()) input.prompt = from_wire(request.chat());
 #define TAKT_READ(field) \
   if (request.has_##field()) input.field = request.field();
   TAKT_OPTIONAL_FIELDS(TAKT_READ)
@@ -127,6 +168,7 @@ GenerateInput from_wire(const v1::GenerateRequest& request) {
   input.stop.assign(request.stop().begin(), request.stop().end());
   input.stop_token_ids.assign(request.stop_token_ids().begin(), request.stop_token_ids().end());
   input.ignore_eos = request.ignore_eos();
+  input.echo = request.echo();
   return input;
 }
 
@@ -135,26 +177,38 @@ v1::GenerateResponse to_wire(const std::string& request_id, const Delta& delta) 
   response.set_request_id(request_id);
   response.set_index(delta.index);
   response.set_text(delta.text);
-  response.add_token_ids(delta.token);
+  response.set_reasoning(delta.reasoning);
+  response.set_echoed(delta.echoed);
+  if (delta.token) response.add_token_ids(*delta.token);
+  for (const ToolCallPiece& piece : delta.tool_calls) {
+    v1::ToolCall& call = *response.add_tool_calls();
+    call.set_index(piece.index);
+    call.set_id(piece.id);
+    call.set_name(piece.name);
+    call.set_arguments(piece.arguments);
+  }
   if (delta.logprobs) {
     v1::Logprobs& logprobs = *response.add_logprobs();
     write(delta.logprobs->chosen, *logprobs.mutable_chosen());
     for (const TokenDetail& top : delta.logprobs->top) write(top, *logprobs.add_top());
   }
-  if (delta.finish) write(*delta.finish, response);
+  if (delta.finish) {
+    write(*delta.finish, response);
+    write(delta.usage, *response.mutable_usage());
+  }
   return response;
 }
 
 Delta from_wire(const v1::GenerateResponse& response) {
-  Delta delta{.index = response.index(), .text = response.text()};
-  if (!response.token_ids().empty()) delta.token = response.token_ids(0);
+  Delta delta{
+      .index = response.index(), .text = response.text(), .reasoning = response.reasoning()};
   if (response.finish_reason() == v1::FINISH_REASON_UNSPECIFIED) return delta;
-  const bool stopped = response.finish_reason() == v1::FINISH_REASON_STOP;
-  delta.finish = Finish{.reason = stopped ? FinishReason::kStop : FinishReason::kLength,
-                        .usage = {.prompt_tokens = response.usage().prompt_tokens(),
-                                  .completion_tokens = response.usage().completion_tokens(),
-                                  .cached_tokens = response.usage().cached_tokens()},
+  const bool cut = response.finish_reason() == v1::FINISH_REASON_LENGTH;
+  delta.finish = Finish{.reason = cut ? FinishReason::kLength : FinishReason::kStop,
                         .timing = read(response.timing())};
+  delta.usage = {.prompt_tokens = response.usage().prompt_tokens(),
+                 .completion_tokens = response.usage().completion_tokens(),
+                 .cached_tokens = response.usage().cached_tokens()};
   return delta;
 }
 

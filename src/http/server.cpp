@@ -2,98 +2,30 @@
 
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
-#include <boost/asio/steady_timer.hpp>
-#include <boost/beast/core/flat_buffer.hpp>
-#include <boost/beast/core/tcp_stream.hpp>
-#include <boost/beast/http.hpp>
-#include <optional>
 #include <thread>
 #include <utility>
 
+#include "connection.h"
 #include "takt/core/quote.h"
-#include "takt/http/routes.h"
 
 namespace takt {
 namespace {
 
-namespace asio = boost::asio;
-namespace http = boost::beast::http;
 using asio::ip::tcp;
-using ErrorCode = boost::system::error_code;
 
-constexpr int kMaxConnections = 1024;
-constexpr uint32_t kMaxHeaderBytes = 16 << 10;
-constexpr uint64_t kMaxBodyBytes = 16 << 10;  // no route reads one
-// For each request and each reply. Above the 60 s for which balancers keep an idle connection, so
-// that they close it first.
-constexpr std::chrono::seconds kTimeout{120};
-
-class Connection : public std::enable_shared_from_this<Connection> {
- public:
-  Connection(tcp::socket socket, Service& service, int& count)
-      : stream_(std::move(socket)), service_(service), count_(count) {
-    ++count_;
-  }
-  ~Connection() { --count_; }
-
-  void read() {
-    http::request_parser<http::string_body>& parser = parser_.emplace();
-    parser.header_limit(kMaxHeaderBytes);
-    parser.body_limit(kMaxBodyBytes);
-    stream_.expires_after(kTimeout);
-    http::async_read(
-        stream_, buffer_, parser,
-        [self = shared_from_this(), &parser](const ErrorCode& error, size_t /*bytes*/) {
-          self->on_read(error, parser.get());
-        });
-  }
-
- private:
-  void on_read(const ErrorCode& error, const http::request<http::string_body>& request) {
-    if (error) {
-      const bool unparsable = error != http::error::end_of_stream &&
-                              error.category() == ErrorCode(http::error::bad_method).category();
-      if (unparsable) write({.status = 400, .body = error.message() + "\n"}, false, false);
-      return;
-    }
-    const bool head = request.method() == http::verb::head;
-    HttpReply reply = route({request.target().data(), request.target().size()}, service_);
-    if (reply.status != 404 && !head && request.method() != http::verb::get) {
-      reply = {.status = 405, .body = "Use GET.\n"};
-    }
-    write(std::move(reply), request.keep_alive(), head);
-  }
-
-  void write(HttpReply reply, bool keep_alive, bool head) {
-    response_ = {};
-    response_.result(reply.status);
-    response_.set(http::field::content_type, std::string(reply.content_type));
-    if (reply.status == 405) response_.set(http::field::allow, "GET, HEAD");
-    response_.keep_alive(keep_alive);
-    response_.content_length(reply.body.size());
-    if (!head) response_.body() = std::move(reply.body);
-    stream_.expires_after(kTimeout);
-    http::async_write(stream_, response_,
-                      [self = shared_from_this()](const ErrorCode& error, size_t /*bytes*/) {
-                        if (!error && self->response_.keep_alive()) self->read();
-                      });
-  }
-
-  boost::beast::tcp_stream stream_;
-  boost::beast::flat_buffer buffer_;
-  std::optional<http::request_parser<http::string_body>> parser_;
-  http::response<http::string_body> response_;
-  Service& service_;
-  int& count_;
-};
+// Past max-connections, this many more are told why; the rest are simply closed.
+constexpr int kMaxTurnedAway = 256;
 
 class Listener final : public HttpServer {
  public:
-  explicit Listener(Service& service) : service_(service) {}
+  Listener(Service& service, int max_connections)
+      : site_{.service = service}, max_connections_(max_connections) {}
 
   ~Listener() override {
     context_.stop();
     if (thread_.joinable()) thread_.join();
+    site_.parsers.stop();
+    site_.parsers.join();
   }
 
   Status start(const std::string& host, int port) {
@@ -125,6 +57,7 @@ class Listener final : public HttpServer {
   }
   bool is_loopback() const override { return endpoint_.address().is_loopback(); }
   int port() const override { return endpoint_.port(); }
+  int64_t open_requests() const override { return site_.open_requests; }
 
  private:
   void accept() {
@@ -135,15 +68,20 @@ class Listener final : public HttpServer {
         pause_.async_wait([this](const ErrorCode& /*error*/) { accept(); });
         return;
       }
-      if (connections_ < kMaxConnections) {
-        std::make_shared<Connection>(std::move(socket), service_, connections_)->read();
+      const int open = site_.connections;
+      if (open < max_connections_) {
+        std::make_shared<Connection>(std::move(socket), site_)->read_header();
+      } else if (open < max_connections_ + kMaxTurnedAway) {
+        const Status full = resource_exhausted("too many connections (max-connections)");
+        std::make_shared<Connection>(std::move(socket), site_)
+            ->turn_away(error_reply(full, std::chrono::seconds(1)));
       }
       accept();
     });
   }
 
-  Service& service_;
-  int connections_ = 0;  // outlives context_, which owns the connections
+  Site site_;  // outlives context_, which owns the connections
+  int max_connections_;
   asio::io_context context_{1};
   tcp::acceptor acceptor_{context_};
   asio::steady_timer pause_{context_};
@@ -154,8 +92,8 @@ class Listener final : public HttpServer {
 }  // namespace
 
 Result<std::unique_ptr<HttpServer>> HttpServer::listen(const std::string& host, int port,
-                                                       Service& service) {
-  auto listener = std::make_unique<Listener>(service);
+                                                       int max_connections, Service& service) {
+  auto listener = std::make_unique<Listener>(service, max_connections);
   TAKT_RETURN_IF_ERROR(listener->start(host, port));
   return listener;
 }

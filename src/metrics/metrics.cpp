@@ -180,13 +180,11 @@ void Metrics::first_token(const Timing& timing, int32_t prompt_tokens) {
   series_->ttft->Observe(to_seconds(timing.ttft));
   series_->prefill->Observe(to_seconds(timing.prefill));
   series_->prompt_tokens->Increment(prompt_tokens);
-  series_->generated->Increment();
 }
 
-void Metrics::next_token(Duration gap) {
-  series_->gap->Observe(to_seconds(gap));
-  series_->generated->Increment();
-}
+void Metrics::next_token(Duration gap) { series_->gap->Observe(to_seconds(gap)); }
+
+void Metrics::token_generated() { series_->generated->Increment(); }
 
 void Metrics::answer_ended(const Timing& timing, FinishReason reason) {
   if (timing.tpot) series_->tpot->Observe(to_seconds(*timing.tpot));

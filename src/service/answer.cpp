@@ -1,26 +1,70 @@
 #include "takt/service/answer.h"
 
+#include <random>
 #include <utility>
 
 #include "takt/text/utf8.h"
 
 namespace takt {
+namespace {
+
+Detokenizer detokenizer_for(const ValidRequest& valid, const Tokenizer& tokenizer) {
+  // A model's markers for a tool call may be special tokens.
+  const bool tools = valid.reply && valid.reply->tools != ToolFormat::kNone;
+  return Detokenizer(tokenizer, valid.continues_text,
+                     tools ? Detokenizer::SpecialTokens::kKeep : Detokenizer::SpecialTokens::kSkip);
+}
+
+std::string new_call_id() {
+  constexpr std::string_view kLetters = "abcdefghijklmnopqrstuvwxyz0123456789";
+  thread_local std::mt19937_64 random(std::random_device{}());
+  std::string id = "call_";
+  for (int i = 0; i < 24; ++i) id += kLetters[random() % kLetters.size()];
+  return id;
+}
+
+}  // namespace
+
+std::string_view finish_name(const Finish& finish) {
+  if (finish.called_tools) return "tool_calls";
+  return finish.reason == FinishReason::kStop ? "stop" : "length";
+}
 
 Answer::Answer(int32_t index, const ValidRequest& valid, const Tokenizer& tokenizer,
                Timeline timeline, Metrics& metrics)
     : index_(index),
       min_tokens_(valid.request.min_tokens),
       wants_logprobs_(valid.request.sampling.logprobs >= 0),
+      parallel_tool_calls_(valid.parallel_tool_calls),
+      only_echo_(valid.only_echo),
+      first_prompt_token_(valid.request.prompt.front()),
+      echo_(valid.echo),
       tokenizer_(&tokenizer),
       metrics_(&metrics),
-      detokenizer_(tokenizer),
+      detokenizer_(detokenizer_for(valid, tokenizer)),
       stops_(valid.stop),
+      parser_(valid.reply),
       timeline_(timeline),
       usage_{.prompt_tokens = static_cast<int32_t>(valid.request.prompt.size())} {}
 
-void Answer::on_scheduled(const Scheduled& scheduled, TimePoint at) {
+std::optional<Delta> Answer::on_scheduled(const Scheduled& scheduled, TimePoint at) {
   usage_.cached_tokens = scheduled.cached_tokens;
   metrics_->answer_scheduled(timeline_.mark_scheduled(at));
+  if (!echo_) return std::nullopt;
+  Delta delta{.index = index_, .echoed = true, .text = std::move(*echo_), .usage = usage_};
+  if (wants_logprobs_) {
+    delta.token = first_prompt_token_;
+    delta.logprobs = PositionLogprobs{.chosen = describe(first_prompt_token_, std::nullopt)};
+  }
+  return delta;
+}
+
+Delta Answer::on_scored(const Scored& scored) const {
+  return {.index = index_,
+          .echoed = true,
+          .token = scored.token,
+          .logprobs = describe(scored.token, scored.logprob, scored.top),
+          .usage = usage_};
 }
 
 Delta Answer::on_token(const Generated& generated, TimePoint at) {
@@ -30,17 +74,28 @@ Delta Answer::on_token(const Generated& generated, TimePoint at) {
   } else {
     metrics_->first_token(timeline_.timing(), usage_.prompt_tokens);
   }
-  usage_.completion_tokens = timeline_.tokens();
 
-  StopMatcher::Output output = next_text(generated);
-  Delta delta{.index = index_, .token = generated.token, .text = std::move(output.text)};
-  if (wants_logprobs_) delta.logprobs = describe(generated);
-  const FinishReason reason = output.stopped ? FinishReason::kStop : generated.finish;
-  if (reason != FinishReason::kNone) {
-    finished_ = true;
-    delta.finish = Finish{.reason = reason, .usage = usage_, .timing = timeline_.timing()};
-    metrics_->answer_ended(delta.finish->timing, reason);
+  Delta delta{.index = index_};
+  FinishReason reason = FinishReason::kLength;
+  if (!only_echo_) {
+    metrics_->token_generated();
+    ++usage_.completion_tokens;
+    StopMatcher::Output output = next_text(generated);
+    reason = output.stopped ? FinishReason::kStop : generated.finish;
+    delta.token = generated.token;
+    delta.text = std::move(output.text);
+    if (parser_) divide_reply(*parser_, reason != FinishReason::kNone, delta);
+    if (wants_logprobs_)
+      delta.logprobs = describe(generated.token, generated.logprob, generated.top);
   }
+  delta.usage = usage_;
+  if (reason == FinishReason::kNone) return delta;
+
+  finished_ = true;
+  const bool called_tools = reason == FinishReason::kStop && parser_ && parser_->called_tools();
+  delta.finish =
+      Finish{.reason = reason, .called_tools = called_tools, .timing = timeline_.timing()};
+  metrics_->answer_ended(delta.finish->timing, reason);
   return delta;
 }
 
@@ -63,16 +118,34 @@ StopMatcher::Output Answer::next_text(const Generated& generated) {
   return output;
 }
 
-PositionLogprobs Answer::describe(const Generated& generated) const {
-  const auto detail = [this](TokenId token, float logprob) {
-    const std::string bytes(tokenizer_->token_bytes(token));
-    return TokenDetail{
-        .token = token, .text = to_valid_utf8(bytes), .bytes = bytes, .logprob = logprob};
+void Answer::divide_reply(ReplyParser& parser, bool last, Delta& delta) const {
+  const auto add = [&](const ReplyDelta& part) {
+    delta.text += part.text;
+    delta.reasoning += part.reasoning;
+    for (const ToolCallDelta& call : part.tool_calls) {
+      if (call.index > 0 && !parallel_tool_calls_) continue;
+      // Clients expect a call at most once in a chunk.
+      if (delta.tool_calls.empty() || delta.tool_calls.back().index != call.index) {
+        const std::string id = call.name.empty() ? "" : new_call_id();
+        delta.tool_calls.push_back({.index = call.index, .id = id, .name = call.name});
+      }
+      delta.tool_calls.back().arguments += call.arguments;
+    }
   };
-  PositionLogprobs logprobs{.chosen = detail(generated.token, generated.logprob)};
-  for (const TokenLogprob& top : generated.top) {
-    logprobs.top.push_back(detail(top.token, top.logprob));
-  }
+  add(parser.push(std::exchange(delta.text, {})));
+  if (last) add(parser.finish());
+}
+
+TokenDetail Answer::describe(TokenId token, std::optional<float> logprob) const {
+  const std::string bytes(tokenizer_->token_bytes(token));
+  return {.token = token, .text = to_valid_utf8(bytes), .bytes = bytes, .logprob = logprob};
+}
+
+PositionLogprobs Answer::describe(TokenId token, float logprob,
+                                  std::span<const TokenLogprob> top) const {
+  PositionLogprobs logprobs{.chosen = describe(token, logprob)};
+  for (const TokenLogprob& other : top)
+    logprobs.top.push_back(describe(other.token, other.logprob));
   return logprobs;
 }
 

@@ -110,14 +110,19 @@ void Dispatcher::deliver(const Event& event) {
   } else if (answer.finished()) {
     return;  // it was in flight when a stop string or a cancel ended the answer
   } else if (const auto* scheduled = std::get_if<Scheduled>(&event.what)) {
-    answer.on_scheduled(*scheduled, event.at);
     if (config_.prefix_caching) {
       metrics_.prefix_cache_queried(answer.prompt_tokens(), scheduled->cached_tokens);
     }
-  } else if (const auto* aborted = std::get_if<Aborted>(&event.what)) {
-    end(call, outcome_of(aborted->status, true), aborted->status, event.at);
+    if (const auto echo = answer.on_scheduled(*scheduled, event.at)) send(call, *echo, event.at);
+  } else if (const auto* scored = std::get_if<Scored>(&event.what)) {
+    send(call, answer.on_scored(*scored), event.at);
+  } else if (const auto* generated = std::get_if<Generated>(&event.what)) {
+    const Delta delta = answer.on_token(*generated, event.at);
+    if (delta.finish && generated->finish == FinishReason::kNone) engine_->cancel(event.request);
+    send(call, delta, event.at);
   } else {
-    deliver_token(call, event);
+    const Status& status = std::get<Aborted>(event.what).status;
+    end(call, outcome_of(status, true), status, event.at);
   }
 }
 
@@ -126,21 +131,17 @@ Call* Dispatcher::find_open(CallId id) {
   return found != calls_.end() && found->second->sink ? found->second.get() : nullptr;
 }
 
-void Dispatcher::deliver_token(Call& call, const Event& event) {
-  const auto& generated = std::get<Generated>(event.what);
-  const Delta delta = call.answers.at(index_of(event.request)).on_token(generated, event.at);
-  if (delta.finish && generated.finish == FinishReason::kNone) engine_->cancel(event.request);
-
+void Dispatcher::send(Call& call, const Delta& delta, TimePoint at) {
   const int64_t unread_bytes = call.sink->send(call.request_id, delta);
   if (delta.finish && --call.unfinished == 0) {
-    end(call, Outcome::kSucceeded, {}, event.at);
+    end(call, Outcome::kSucceeded, {}, at);
   } else if (unread_bytes > config_.max_unread_bytes) {
     call.sink->drop_unread();
     end(call, Outcome::kCancelled,
         resource_exhausted(fmt::format("the client left more than {} bytes unread "
                                        "(max-unread-bytes)",
                                        config_.max_unread_bytes)),
-        event.at);
+        at);
   }
 }
 

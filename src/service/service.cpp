@@ -23,7 +23,8 @@ uint64_t entropy() {
 }  // namespace
 
 Service::Service(const ServiceConfig& config)
-    : max_request_bytes_(config.max_request_bytes),
+    : model_name_(config.metrics.model_name),
+      max_request_bytes_(config.max_request_bytes),
       metrics_(config.metrics),
       dispatcher_(config.dispatch, metrics_),
       random_state_(entropy()),
@@ -94,7 +95,7 @@ CallId Service::generate(GenerateInput input, std::shared_ptr<ResponseSink> sink
            .arrived_at = input.arrived_at,
            .deadline = input.deadline,
            .sink = std::move(sink)});
-  if (call->request_id.empty()) call->request_id = fmt::format("{:016x}", random_bits());
+  if (call->request_id.empty()) call->request_id = random_id();
   const std::weak_ptr<Call> wanted = call;
   delivery_.post([this, call = std::move(call)]() mutable {
     dispatcher_.open(std::move(call));
@@ -113,13 +114,17 @@ void Service::cancel(CallId id) {
   delivery_.post([this, id, at = Clock::now()] { dispatcher_.cancel(id, at); });
 }
 
-void Service::tokenize(std::string text, bool add_special_tokens,
+void Service::count_unreadable(TimePoint arrived_at) {
+  metrics_.request_received();
+  metrics_.request_ended(Outcome::kInvalid, Clock::now() - arrived_at);
+}
+
+void Service::tokenize(Prompt prompt, int64_t wire_bytes, bool add_special_tokens,
                        Reply<std::vector<TokenId>> reply) {
-  const int64_t bytes = std::ssize(text);
-  const Status status = admit(bytes, [this, text = std::move(text), add_special_tokens, reply] {
-    Result<std::vector<TokenId>> tokens = model_.tokenizer->encode(text, add_special_tokens);
-    reply(tokens.ok() ? std::move(tokens) : tokens.status().within("prompt"));
-  });
+  const Status status =
+      admit(wire_bytes, [this, prompt = std::move(prompt), add_special_tokens, reply] {
+        reply(encode_prompt(prompt, add_special_tokens, model_));
+      });
   if (!status.ok()) reply(status);
 }
 
@@ -143,12 +148,18 @@ Result<const ServedModel*> Service::model() const {
   return &model_;
 }
 
+Status Service::check_model(const std::optional<std::string>& name) const {
+  return check_model_name(name, model_name_);
+}
+
 Duration Service::retry_after() const {
   using std::chrono::milliseconds;
   if (state_ != State::kReady) return milliseconds(1000);
   return std::clamp<Duration>(stats().predicted_queue_delay, milliseconds(100),
                               milliseconds(30'000));
 }
+
+std::string Service::random_id() { return fmt::format("{:016x}", random_bits()); }
 
 std::string Service::render_metrics() {
   const EngineStats now = stats();

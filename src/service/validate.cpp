@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "takt/core/quote.h"
+#include "takt/service/chat_prompt.h"
 #include "takt/text/utf8.h"
 
 namespace takt {
@@ -42,10 +43,7 @@ Status check_token(std::string_view name, int64_t id, const ServedModel& model) 
 }
 
 Status check_names(const GenerateInput& input, const ServedModel& model) {
-  if (input.model && *input.model != model.name) {
-    return not_found(fmt::format("model {} is not served here; this server has {}",
-                                 quote(*input.model), quote(model.name)));
-  }
+  TAKT_RETURN_IF_ERROR(check_model_name(input.model, model.name));
   if (!input.request_id) return {};
   if (!is_valid_utf8(*input.request_id)) return invalid_argument("request_id is not valid UTF-8");
   return check_count("request_id", input.request_id->size(), kMaxRequestIdBytes, "bytes");
@@ -116,18 +114,28 @@ Result<std::vector<TokenId>> read_stop_tokens(const GenerateInput& input,
 }
 
 Result<std::vector<TokenId>> read_prompt(const GenerateInput& input, const ServedModel& model) {
-  if (const auto* ids = std::get_if<std::vector<int64_t>>(&input.prompt)) {
-    if (ids->empty()) return invalid_argument("prompt_token_ids is empty");
-    return validate_tokens("prompt_token_ids", *ids, model);
-  }
-  const auto* text = std::get_if<std::string>(&input.prompt);
-  if (text == nullptr) return invalid_argument("prompt or prompt_token_ids is required");
-  Result<std::vector<TokenId>> tokens = model.tokenizer->encode(*text, true);
-  if (!tokens.ok()) return tokens.status().within("prompt");
-  if (tokens->empty()) return invalid_argument("prompt has no tokens");
+  TAKT_ASSIGN_OR_RETURN(auto tokens, encode_prompt(input.prompt, true, model));
+  if (tokens.empty()) return invalid_argument("prompt has no tokens");
   // A tokenizer can have added tokens for which the model has no embedding.
-  TAKT_RETURN_IF_ERROR(check_token("prompt", std::ranges::max(*tokens), model));
+  TAKT_RETURN_IF_ERROR(check_token("prompt", std::ranges::max(tokens), model));
   return tokens;
+}
+
+// What the answer holds besides generated text.
+Status set_reply(const GenerateInput& input, const ServedModel& model, ValidRequest& valid) {
+  Request& request = valid.request;
+  if (const auto* chat = std::get_if<Chat>(&input.prompt)) {
+    if (input.echo) return invalid_argument("echo is for a prompt, not for a chat");
+    valid.parallel_tool_calls = chat->parallel_tool_calls;
+    valid.continues_text = chat->continue_final_message;
+    TAKT_ASSIGN_OR_RETURN(valid.reply, reply_format(*chat, request.prompt, model));
+  }
+  if (!input.echo) return {};
+  const auto* text = std::get_if<std::string>(&input.prompt);
+  valid.echo = text != nullptr ? *text : model.tokenizer->decode(request.prompt, false);
+  valid.only_echo = input.max_tokens == 0;
+  request.prompt_logprobs = request.sampling.logprobs >= 0;
+  return {};
 }
 
 Status set_lengths(const GenerateInput& input, const ServedModel& model, Request& request) {
@@ -145,7 +153,9 @@ Status set_lengths(const GenerateInput& input, const ServedModel& model, Request
                     "(max-model-len)",
                     *input.max_tokens, prompt, room, model.max_model_len));
   }
-  TAKT_RETURN_IF_ERROR(take("max_tokens", input.max_tokens, 1, room, request.max_tokens));
+  const int64_t least = input.echo ? 0 : 1;
+  TAKT_RETURN_IF_ERROR(take("max_tokens", input.max_tokens, least, room, request.max_tokens));
+  request.max_tokens = std::max(request.max_tokens, 1);
   TAKT_RETURN_IF_ERROR(
       take("min_tokens", input.min_tokens, 0, input.max_tokens.value_or(room), request.min_tokens));
   if (!input.max_tokens) {
@@ -163,11 +173,30 @@ Result<std::vector<TokenId>> validate_tokens(std::string_view field, std::span<c
   return std::vector<TokenId>(ids.begin(), ids.end());
 }
 
+Status check_model_name(const std::optional<std::string>& asked, const std::string& served) {
+  if (!asked || *asked == served) return {};
+  return not_found(
+      fmt::format("model {} is not served here; this server has {}", quote(*asked), quote(served)));
+}
+
+Result<std::vector<TokenId>> encode_prompt(const Prompt& prompt, bool add_special_tokens,
+                                           const ServedModel& model) {
+  if (const auto* chat = std::get_if<Chat>(&prompt)) return encode_chat(*chat, model);
+  if (const auto* ids = std::get_if<std::vector<int64_t>>(&prompt)) {
+    if (ids->empty()) return invalid_argument("prompt_token_ids is empty");
+    return validate_tokens("prompt_token_ids", *ids, model);
+  }
+  const auto* text = std::get_if<std::string>(&prompt);
+  if (text == nullptr) return invalid_argument("a prompt or a chat is required");
+  Result<std::vector<TokenId>> tokens = model.tokenizer->encode(*text, add_special_tokens);
+  if (!tokens.ok()) return tokens.status().within("prompt");
+  return tokens;
+}
+
 Result<ValidRequest> validate(const GenerateInput& input, const ServedModel& model,
                               uint64_t default_seed) {
   ValidRequest valid;
   Request& request = valid.request;
-  TAKT_RETURN_IF_ERROR(input.wire_fault);
   TAKT_RETURN_IF_ERROR(check_names(input, model));
   TAKT_RETURN_IF_ERROR(take("n", input.n, 1, kMaxAnswers, valid.answers));
   TAKT_ASSIGN_OR_RETURN(request.sampling, read_sampling(input, model));
@@ -179,6 +208,7 @@ Result<ValidRequest> validate(const GenerateInput& input, const ServedModel& mod
   // Last, since tokenizing is the only part that takes time.
   TAKT_ASSIGN_OR_RETURN(request.prompt, read_prompt(input, model));
   TAKT_RETURN_IF_ERROR(set_lengths(input, model, request));
+  TAKT_RETURN_IF_ERROR(set_reply(input, model, valid));
   return valid;
 }
 

@@ -101,6 +101,7 @@ class RecordingSink : public ResponseSink {
     return text;
   }
 
+  Usage usage() const { return deltas.at(deltas.size() - 1).usage; }
   Finish finish() const { return deltas.at(deltas.size() - 1).finish.value_or(Finish{}); }
 
   bool reads = true;  // otherwise each delta leaves a byte unread

@@ -92,7 +92,7 @@ TEST_F(ServiceTest, StreamsWholeCharacters) {
   const Client whole = answer("鬱🦊é$", {});
   EXPECT_EQ(whole->text(), "鬱🦊é");
   EXPECT_EQ(whole->finish().reason, FinishReason::kStop);
-  EXPECT_EQ(whole->finish().usage.completion_tokens, 10);
+  EXPECT_EQ(whole->usage().completion_tokens, 10);
   for (const Delta& delta : whole->deltas) EXPECT_TRUE(is_valid_utf8(delta.text));
 
   const Client cut = answer("鬱🦊é$", {.max_tokens = 5});
@@ -105,7 +105,7 @@ TEST_F(ServiceTest, AStopStringSucceedsAndCutsTheUsage) {
   const Client stopped = answer("ok END! more", {.stop = {"END"}});
   EXPECT_EQ(stopped->text(), "ok ");
   EXPECT_EQ(stopped->finish().reason, FinishReason::kStop);
-  EXPECT_EQ(stopped->finish().usage.completion_tokens, 6);
+  EXPECT_EQ(stopped->usage().completion_tokens, 6);
   EXPECT_EQ(value("generation_tokens_total"), 6);
   EXPECT_EQ(value("cancel_to_stop_seconds_count"), 0);
 

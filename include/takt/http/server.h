@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 
@@ -8,12 +9,12 @@
 
 namespace takt {
 
-// HTTP/1.1 on one event-driven thread, answering the routes of routes.h.
+// HTTP/1.1 on one event-driven thread, with OpenAI's routes, health and metrics.
 class HttpServer {
  public:
   // `host` is a name or an address. Port 0 picks a free port.
   static Result<std::unique_ptr<HttpServer>> listen(const std::string& host, int port,
-                                                    Service& service);
+                                                    int max_connections, Service& service);
 
   virtual ~HttpServer() = default;
 
@@ -21,6 +22,8 @@ class HttpServer {
   virtual std::string address() const = 0;
   virtual bool is_loopback() const = 0;
   virtual int port() const = 0;
+  // Includes those whose answer is complete but not yet written.
+  virtual int64_t open_requests() const = 0;
 };
 
 }  // namespace takt

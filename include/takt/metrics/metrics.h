@@ -51,6 +51,7 @@ class Metrics {
   void prefix_cache_queried(int32_t prompt_tokens, int32_t cached_tokens);
   void first_token(const Timing& timing, int32_t prompt_tokens);
   void next_token(Duration gap);
+  void token_generated();
   // Also for an answer cut short (kNone), so that giving up on a slow one does not hide it.
   void answer_ended(const Timing& timing, FinishReason reason);
   void preempted();

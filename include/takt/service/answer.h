@@ -1,6 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
 
 #include "takt/core/event.h"
 #include "takt/metrics/metrics.h"
@@ -8,6 +11,7 @@
 #include "takt/service/generate.h"
 #include "takt/service/validate.h"
 #include "takt/text/detokenizer.h"
+#include "takt/text/reply_parser.h"
 #include "takt/text/stop_matcher.h"
 
 namespace takt {
@@ -18,7 +22,9 @@ class Answer {
   Answer(int32_t index, const ValidRequest& valid, const Tokenizer& tokenizer, Timeline timeline,
          Metrics& metrics);
 
-  void on_scheduled(const Scheduled& scheduled, TimePoint at);
+  // Returns the start of the echo, if the request asked for one.
+  std::optional<Delta> on_scheduled(const Scheduled& scheduled, TimePoint at);
+  Delta on_scored(const Scored& scored) const;
   // A stop string finishes the answer at this token, whatever the engine goes on to compute.
   Delta on_token(const Generated& generated, TimePoint at);
   // The request ended, so this answer does too if it had not.
@@ -31,15 +37,22 @@ class Answer {
 
  private:
   StopMatcher::Output next_text(const Generated& generated);
-  PositionLogprobs describe(const Generated& generated) const;
+  void divide_reply(ReplyParser& parser, bool last, Delta& delta) const;
+  TokenDetail describe(TokenId token, std::optional<float> logprob) const;
+  PositionLogprobs describe(TokenId token, float logprob, std::span<const TokenLogprob> top) const;
 
   int32_t index_;
   int32_t min_tokens_;
   bool wants_logprobs_;
+  bool parallel_tool_calls_;
+  bool only_echo_;
+  TokenId first_prompt_token_;
+  std::optional<std::string> echo_;  // until it is sent
   const Tokenizer* tokenizer_;
   Metrics* metrics_;
   Detokenizer detokenizer_;
   StopMatcher stops_;
+  std::optional<ReplyParser> parser_;
   Timeline timeline_;
   Usage usage_;
   bool finished_ = false;

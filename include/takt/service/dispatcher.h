@@ -57,7 +57,7 @@ class Dispatcher {
 
  private:
   Call* find_open(CallId id);
-  void deliver_token(Call& call, const Event& event);
+  void send(Call& call, const Delta& delta, TimePoint at);
   void release(Call& call, TimePoint at);
   // May destroy the call.
   void end(Call& call, Outcome outcome, const Status& status, TimePoint at);

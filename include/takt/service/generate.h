@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -11,15 +12,18 @@
 #include "takt/core/status.h"
 #include "takt/core/time.h"
 #include "takt/metrics/timeline.h"
+#include "takt/service/chat.h"
 
 namespace takt {
 
 // Names one client request for as long as the service runs.
 using CallId = uint64_t;
 
+using Prompt = std::variant<std::monostate, std::string, std::vector<int64_t>, Chat>;
+
 // A request as the client sent it: nothing is checked yet. The fields are the proto's.
 struct GenerateInput {
-  std::variant<std::monostate, std::string, std::vector<int64_t>> prompt;
+  Prompt prompt;
   std::optional<int64_t> max_tokens;
   std::optional<int64_t> min_tokens;
   std::optional<double> temperature;
@@ -36,10 +40,10 @@ struct GenerateInput {
   std::vector<int64_t> stop_token_ids;
   bool ignore_eos = false;
   std::optional<int64_t> logprobs;
+  bool echo = false;
   std::optional<std::string> request_id;
   std::optional<std::string> model;
 
-  Status wire_fault;  // why the transport could not read the request, which still counts as one
   int64_t wire_bytes = 0;
   TimePoint arrived_at;
   TimePoint deadline = kNever;
@@ -49,7 +53,7 @@ struct TokenDetail {
   TokenId token = 0;
   std::string text;  // `bytes` as valid UTF-8
   std::string bytes;
-  float logprob = 0;
+  std::optional<float> logprob;
 };
 
 struct PositionLogprobs {
@@ -65,16 +69,33 @@ struct Usage {
 
 struct Finish {
   FinishReason reason = FinishReason::kNone;
-  Usage usage;
+  bool called_tools = false;  // and then stopped by itself
   Timing timing;
+};
+
+// "stop", "length" or "tool_calls".
+std::string_view finish_name(const Finish& finish);
+
+// The next piece of a tool call. Only its first piece has the id and the name.
+struct ToolCallPiece {
+  int32_t index = 0;
+  std::string id;
+  std::string name;
+  std::string arguments;
 };
 
 // One token of one answer, with the text that it lets out.
 struct Delta {
   int32_t index = 0;
-  TokenId token = 0;
+  // Part of the prompt instead. The first such delta has all its text and its first token, which
+  // has no probability; if logprobs were asked for, one follows for each further token.
+  bool echoed = false;
+  std::optional<TokenId> token;  // unset when max_tokens is 0
   std::string text;
+  std::string reasoning;
+  std::vector<ToolCallPiece> tool_calls;
   std::optional<PositionLogprobs> logprobs;
+  Usage usage;  // so far
   std::optional<Finish> finish;
 };
 

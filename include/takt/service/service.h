@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <semaphore>
 #include <string>
 #include <vector>
@@ -55,12 +56,22 @@ class Service : private EngineListener {
 
   CallId generate(GenerateInput input, std::shared_ptr<ResponseSink> sink);
   void cancel(CallId id);
-  void tokenize(std::string text, bool add_special_tokens, Reply<std::vector<TokenId>> reply);
+  // For a request to generate that the transport could not read, and answers by itself.
+  void count_unreadable(TimePoint arrived_at);
+  void tokenize(Prompt prompt, int64_t wire_bytes, bool add_special_tokens,
+                Reply<std::vector<TokenId>> reply);
   void detokenize(std::vector<int64_t> ids, bool skip_special_tokens, Reply<std::string> reply);
   Result<const ServedModel*> model() const;
+  const std::string& model_name() const { return model_name_; }
+  Status check_model(const std::optional<std::string>& name) const;
 
   // How long a refused client should wait before it tries again.
   Duration retry_after() const;
+
+  int64_t max_request_bytes() const { return max_request_bytes_; }
+
+  // For ids: unique, but not secret.
+  std::string random_id();
 
   std::string render_metrics();
 
@@ -78,6 +89,7 @@ class Service : private EngineListener {
   EngineStats stats() const;
   uint64_t random_bits();
 
+  const std::string model_name_;
   const int64_t max_request_bytes_;
   Metrics metrics_;
   Dispatcher dispatcher_;

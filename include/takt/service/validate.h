@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -10,6 +11,7 @@
 #include "takt/core/status.h"
 #include "takt/service/generate.h"
 #include "takt/service/served_model.h"
+#include "takt/text/reply_parser.h"
 
 namespace takt {
 
@@ -20,11 +22,22 @@ struct ValidRequest {
   Request request;  // for the first answer; its id and times are still to be set
   int32_t answers = 1;
   std::vector<std::string> stop;
+  std::optional<ReplyFormat> reply;  // for a chat
+  bool parallel_tool_calls = true;
+  bool continues_text = true;       // and so keeps a leading space
+  std::optional<std::string> echo;  // the prompt's text
+  bool only_echo = false;           // max_tokens is 0: the engine draws one token, which is dropped
 };
 
 // Checks every field, fills in the defaults and tokenizes. An error names the field and its limit.
 Result<ValidRequest> validate(const GenerateInput& input, const ServedModel& model,
                               uint64_t default_seed);
+
+Status check_model_name(const std::optional<std::string>& asked, const std::string& served);
+
+// `add_special_tokens` is for a text prompt; a chat's come from its template.
+Result<std::vector<TokenId>> encode_prompt(const Prompt& prompt, bool add_special_tokens,
+                                           const ServedModel& model);
 
 Result<std::vector<TokenId>> validate_tokens(std::string_view field, std::span<const int64_t> ids,
                                              const ServedModel& model);

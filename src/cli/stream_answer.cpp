@@ -1,0 +1,85 @@
+#include "stream_answer.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <iostream>
+
+#include "takt/core/quote.h"
+#include "takt/grpc/client.h"
+#include "takt/text/utf8.h"
+
+namespace takt {
+namespace {
+
+Result<std::string> grpc_target(std::string_view url) {
+  constexpr std::string_view kScheme = "grpc://";
+  std::string_view target = url.starts_with(kScheme) ? url.substr(kScheme.size()) : url;
+  if (target.ends_with('/')) target.remove_suffix(1);
+  if (target.empty() || target.find('/') != std::string_view::npos) {
+    return invalid_argument("--url must look like grpc://HOST:PORT, not " + quote(url));
+  }
+  const bool has_port = !target.ends_with(']') && target.find(':') != std::string_view::npos;
+  return std::string(target) + (has_port ? "" : ":50051");
+}
+
+// A model can be led to write anything, and escape sequences would command the terminal.
+std::string for_terminal(std::string text) {
+  std::erase_if(text, [](unsigned char c) { return c < 0x20 && c != '\n' && c != '\t'; });
+  return text;
+}
+
+void print_summary(const Finish& finish, const Usage& usage) {
+  const Timing& timing = finish.timing;
+  fmt::print(stderr, "{} prompt tokens ({} cached), {} generated, finish: {}\n",
+             usage.prompt_tokens, usage.cached_tokens, usage.completion_tokens,
+             finish_name(finish));
+  fmt::print(stderr, "TTFT {:.1f} ms (tokenize {:.1f}, queue {:.1f}, prefill {:.1f}), ",
+             to_milliseconds(timing.ttft), to_milliseconds(timing.tokenize),
+             to_milliseconds(timing.queue), to_milliseconds(timing.prefill));
+  if (timing.tpot && timing.max_gap) {
+    fmt::print(stderr, "{:.1f} tokens/s, worst gap {:.1f} ms, ", 1 / to_seconds(*timing.tpot),
+               to_milliseconds(*timing.max_gap));
+  }
+  fmt::print(stderr, "total {:.1f} ms\n", to_milliseconds(timing.e2e));
+}
+
+}  // namespace
+
+Result<std::string> stream_answer(const ClientOptions& options, Prompt prompt) {
+  TAKT_ASSIGN_OR_RETURN(const std::string target, grpc_target(options.url));
+  GenerateInput input = options.input;
+  if (!std::ranges::all_of(input.stop, is_valid_utf8)) {
+    return invalid_argument("--stop is not valid UTF-8");
+  }
+  input.prompt = std::move(prompt);
+  if (options.timeout_seconds) {
+    input.deadline = Clock::now() + std::chrono::duration_cast<Duration>(
+                                        std::chrono::duration<double>(*options.timeout_seconds));
+  }
+
+  const bool terminal = isatty(STDOUT_FILENO) != 0;
+  std::string text;
+  std::optional<Delta> last;
+  const Status status = generate_over_grpc(target, input, [&](const Delta& delta) {
+    const bool reasoning_ends = last && !last->reasoning.empty() && !delta.text.empty();
+    std::cerr << for_terminal(delta.reasoning) << (reasoning_ends ? "\n" : "");
+    std::cout << (terminal ? for_terminal(delta.text) : delta.text) << std::flush;
+    text += delta.text;
+    if (!last || delta.finish || !delta.text.empty() || !delta.reasoning.empty()) last = delta;
+    return std::cout.good();
+  });
+  if (last) std::cout << '\n' << std::flush;
+  if (!std::cout.good()) return internal_error("cannot write to standard output");
+  if (status.code() == StatusCode::kUnavailable) {
+    return status.within("the server at " + target + " is not available");
+  }
+  TAKT_RETURN_IF_ERROR(status);
+  if (!last || !last->finish) return internal_error("the stream ended without a finish reason");
+  print_summary(*last->finish, last->usage);
+  return text;
+}
+
+}  // namespace takt

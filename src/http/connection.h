@@ -1,0 +1,266 @@
+#pragma once
+
+// Only server.cpp includes this, so that Beast is compiled once.
+
+#include <fmt/core.h>
+
+#include <atomic>
+#include <boost/asio/post.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/asio/thread_pool.hpp>
+#include <boost/asio/write.hpp>
+#include <boost/beast/core/flat_buffer.hpp>
+#include <boost/beast/core/tcp_stream.hpp>
+#include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/read.hpp>
+#include <boost/beast/http/string_body.hpp>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "outbox.h"
+#include "routes.h"
+
+namespace takt {
+
+namespace asio = boost::asio;
+namespace http = boost::beast::http;
+using ErrorCode = boost::system::error_code;
+
+// What the connections of one server share.
+struct Site {
+  Service& service;
+  asio::thread_pool parsers{1};  // for large bodies, which would hold up every stream
+  std::atomic<int> connections = 0;
+  std::atomic<int64_t> open_requests = 0;
+};
+
+// One HTTP/1.1 connection: reads a request, writes what its Outbox is given, and goes round again.
+class Connection : public std::enable_shared_from_this<Connection> {
+ public:
+  Connection(asio::ip::tcp::socket socket, Site& site)
+      : stream_(std::move(socket)), heartbeat_(stream_.get_executor()), site_(site) {
+    ++site_.connections;
+    ErrorCode ignored;
+    stream_.socket().set_option(asio::ip::tcp::no_delay(true), ignored);
+    stream_.socket().non_blocking(true, ignored);
+  }
+
+  ~Connection() {
+    release_outbox();
+    --site_.connections;
+  }
+
+  void read_header() {
+    Parser& parser = parser_.emplace();
+    parser.header_limit(kMaxHeaderBytes);
+    parser.body_limit(static_cast<uint64_t>(site_.service.max_request_bytes()));
+    stream_.expires_after(kTimeout);
+    http::async_read_header(
+        stream_, buffer_, parser,
+        [self = shared_from_this(), &parser](ErrorCode error, size_t /*bytes*/) {
+          self->on_header(parser, error);
+        });
+  }
+
+  // Answers without reading a request, and closes.
+  void turn_away(HttpReply reply) {
+    keep_alive_ = head_only_ = false;
+    open_outbox()->reply(std::move(reply));
+  }
+
+ private:
+  using Parser = http::request_parser<http::string_body>;
+
+  static constexpr uint32_t kMaxHeaderBytes = 32 << 10;
+  static constexpr size_t kLargeBodyBytes = 64 << 10;  // about a millisecond of parsing
+  // For each request to arrive and each write to leave. Above the 60 s for which balancers keep an
+  // idle connection, so that they close it first.
+  static constexpr std::chrono::seconds kTimeout{120};
+  static constexpr std::chrono::seconds kHeartbeat{10};
+  static constexpr std::chrono::seconds kLinger{5};
+
+  void on_header(Parser& parser, ErrorCode error) {
+    if (error || parser.is_done()) return on_request(parser, error);
+    if (!boost::beast::iequals(parser.get()[http::field::expect], "100-continue")) {
+      return read_body(parser);
+    }
+    write("HTTP/1.1 100 Continue\r\n\r\n", [this, &parser] { read_body(parser); });
+  }
+
+  void read_body(Parser& parser) {
+    http::async_read(stream_, buffer_, parser,
+                     [self = shared_from_this(), &parser](ErrorCode error, size_t /*bytes*/) {
+                       self->on_request(parser, error);
+                     });
+  }
+
+  void on_request(Parser& parser, ErrorCode error) {
+    const bool too_large = error == http::error::body_limit;
+    if (error && !too_large) {
+      const bool unparsable = error != http::error::end_of_stream &&
+                              error.category() == ErrorCode(http::error::bad_method).category();
+      if (unparsable) turn_away(error_reply(400, "malformed HTTP: " + error.message()));
+      return;
+    }
+    http::request<http::string_body> message = parser.release();
+    chunked_ = message.version() >= 11;
+    keep_alive_ = chunked_ && message.keep_alive() && !too_large;
+    head_only_ = message.method() == http::verb::head;
+    HttpRequest request{.method = head_only_ ? "GET" : std::string(message.method_string()),
+                        .target = std::string(message.target()),
+                        .body = std::move(message.body()),
+                        .too_large = too_large,
+                        .arrived_at = Clock::now()};
+    if (message.count("x-request-id") > 0)
+      request.request_id = std::string(message["x-request-id"]);
+
+    const bool large = request.body.size() > kLargeBodyBytes;
+    auto task = [request = std::move(request), &service = site_.service, outbox = open_outbox()] {
+      route(request, service, outbox);
+    };
+    if (!too_large) watch_for_close();
+    if (large) {
+      asio::post(site_.parsers, std::move(task));
+    } else {
+      task();
+    }
+  }
+
+  std::shared_ptr<Outbox> open_outbox() {
+    ++site_.open_requests;
+    stream_begun_ = false;
+    outbox_ =
+        std::make_shared<Outbox>([weak = weak_from_this(), executor = stream_.get_executor()] {
+          asio::post(executor, [weak] {
+            if (const auto self = weak.lock()) self->flush(false);
+          });
+        });
+    await_heartbeat();
+    return outbox_;
+  }
+
+  void release_outbox() {
+    if (!outbox_) return;
+    std::exchange(outbox_, nullptr)->detach();
+    --site_.open_requests;
+  }
+
+  // The wait also keeps this object alive until the answer is written.
+  void await_heartbeat() {
+    heartbeat_.expires_after(kHeartbeat);
+    heartbeat_.async_wait([self = shared_from_this()](ErrorCode error) {
+      if (error || !self->outbox_) return;
+      self->flush(!std::exchange(self->wrote_lately_, false));
+      self->await_heartbeat();
+    });
+  }
+
+  // A socket shows that its client has left only to someone who reads it.
+  void watch_for_close() {
+    if (std::exchange(watching_, true)) return;
+    stream_.socket().async_wait(asio::socket_base::wait_read,
+                                [self = shared_from_this()](ErrorCode error) {
+                                  self->watching_ = false;
+                                  if (self->outbox_) self->on_readable(error);
+                                });
+  }
+
+  void on_readable(ErrorCode error) {
+    // What arrives is the next request, sent early.
+    if (!error) buffer_.commit(stream_.socket().read_some(buffer_.prepare(4096), error));
+    if (error && error != asio::error::would_block) return close();
+    if (buffer_.size() < kMaxHeaderBytes) watch_for_close();
+  }
+
+  void flush(bool heartbeat) {
+    if (!outbox_ || writing_) return;
+    Outbox::Batch batch = outbox_->take();
+    if (batch.reply && !stream_begun_ && batch.events.empty()) {
+      const std::string length = fmt::format("Content-Length: {}\r\n", batch.reply->body.size());
+      return write(head(*batch.reply, length) + (head_only_ ? "" : batch.reply->body),
+                   [this] { end_request(); });
+    }
+    if (batch.reply) batch.events += "data: " + batch.reply->body + "\n\n";
+    if (batch.last) batch.events += "data: [DONE]\n\n";
+    if (batch.events.empty() && heartbeat && batch.streaming) batch.events = ": keep-alive\n\n";
+    if (batch.events.empty()) return;
+    write(frame(batch), [this, last = batch.last] { last ? end_request() : flush(false); });
+  }
+
+  std::string head(const HttpReply& reply, std::string_view framing) const {
+    const std::string reason(http::obsolete_reason(http::int_to_status(reply.status)));
+    return fmt::format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\n{}{}{}\r\n", reply.status, reason,
+                       reply.content_type, framing, reply.headers,
+                       keep_alive_ ? "" : "Connection: close\r\n");
+  }
+
+  // HTTP/1.0 has no chunks: there, closing the connection ends the stream.
+  std::string frame(const Outbox::Batch& batch) {
+    std::string out;
+    if (!std::exchange(stream_begun_, true)) {
+      out = head({.content_type = "text/event-stream; charset=utf-8",
+                  .headers = "Cache-Control: no-cache\r\nX-Accel-Buffering: no\r\n"},
+                 chunked_ ? "Transfer-Encoding: chunked\r\n" : "");
+    }
+    if (!chunked_) return out + batch.events;
+    return fmt::format("{}{:x}\r\n{}\r\n{}", out, batch.events.size(), batch.events,
+                       batch.last ? "0\r\n\r\n" : "");
+  }
+
+  void write(std::string bytes, std::function<void()> then) {
+    writing_ = wrote_lately_ = true;
+    output_ = std::move(bytes);
+    stream_.expires_after(kTimeout);
+    asio::async_write(
+        stream_, asio::buffer(output_),
+        [self = shared_from_this(), then = std::move(then)](ErrorCode error, size_t /*bytes*/) {
+          self->writing_ = false;
+          std::string().swap(self->output_);
+          error ? self->close() : then();
+        });
+  }
+
+  void end_request() {
+    release_outbox();
+    heartbeat_.cancel();
+    wrote_lately_ = false;
+    if (keep_alive_) return read_header();
+    // Closing with input unread would reset the connection, and could lose the client its reply.
+    ErrorCode ignored;
+    stream_.socket().shutdown(asio::socket_base::shutdown_send, ignored);
+    stream_.expires_after(kLinger);
+    discard_input();
+  }
+
+  void discard_input() {
+    stream_.async_read_some(buffer_.prepare(kLargeBodyBytes),
+                            [self = shared_from_this()](ErrorCode error, size_t /*bytes*/) {
+                              if (!error) self->discard_input();
+                            });
+  }
+
+  void close() {
+    release_outbox();
+    heartbeat_.cancel();
+    stream_.close();
+  }
+
+  boost::beast::tcp_stream stream_;
+  asio::steady_timer heartbeat_;
+  Site& site_;
+  boost::beast::flat_buffer buffer_;
+  std::optional<Parser> parser_;
+  std::shared_ptr<Outbox> outbox_;  // while a request is being answered
+  std::string output_;
+
+  bool chunked_ = true;
+  bool keep_alive_ = false;
+  bool head_only_ = false;
+  bool stream_begun_ = false;
+  bool writing_ = false;
+  bool wrote_lately_ = false;
+  bool watching_ = false;
+};
+
+}  // namespace takt

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "outbox.h"
+#include "takt/core/time.h"
+#include "takt/service/service.h"
+
+namespace takt {
+
+struct HttpRequest {
+  std::string method;  // GET for a HEAD
+  std::string target;
+  std::optional<std::string> request_id;  // from X-Request-Id
+  std::string body;
+  bool too_large = false;  // and so the body was not read
+  TimePoint arrived_at;
+};
+
+// Answers through `outbox`, now or later, without waiting for the engine.
+void route(const HttpRequest& request, Service& service, const std::shared_ptr<Outbox>& outbox);
+
+}  // namespace takt
