@@ -141,7 +141,8 @@ Status set_reply(const GenerateInput& input, const ServedModel& model, ValidRequ
 Status set_lengths(const GenerateInput& input, const ServedModel& model, Request& request) {
   const int64_t prompt = std::ssize(request.prompt);
   const int64_t room = model.max_model_len - prompt;
-  if (room < 1) {
+  const int64_t least = input.echo && input.max_tokens == 0 ? 0 : 1;
+  if (room < least) {
     return invalid_argument(
         fmt::format("prompt has {} tokens, which leaves no room for an answer in the context of {} "
                     "(max-model-len)",
@@ -153,7 +154,6 @@ Status set_lengths(const GenerateInput& input, const ServedModel& model, Request
                     "(max-model-len)",
                     *input.max_tokens, prompt, room, model.max_model_len));
   }
-  const int64_t least = input.echo ? 0 : 1;
   TAKT_RETURN_IF_ERROR(take("max_tokens", input.max_tokens, least, room, request.max_tokens));
   request.max_tokens = std::max(request.max_tokens, 1);
   TAKT_RETURN_IF_ERROR(

@@ -6,6 +6,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
+import puppet as puppet_model  # noqa: E402
 from harness import TINY, Server  # noqa: E402
 
 
@@ -35,6 +36,13 @@ def tiny(tmp_path_factory):
     with ExitStack() as stack:
         folder = tmp_path_factory.mktemp("server")
         yield start(stack, folder, TINY, "--device=cpu", "--served-model-name=tiny")
+
+
+@pytest.fixture(scope="module")
+def puppet(tmp_path_factory):
+    with ExitStack() as stack:
+        folder = puppet_model.write(tmp_path_factory.mktemp("puppet"))
+        yield start(stack, folder, folder, "--device=cpu", "--served-model-name=a/puppet")
 
 
 @pytest.fixture(scope="session")

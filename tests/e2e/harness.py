@@ -1,5 +1,6 @@
 """Runs the real binary on free loopback ports, and talks to it through grpcio."""
 
+import http.client
 import json
 import os
 import re
@@ -10,9 +11,11 @@ import sys
 import time
 import urllib.error
 import urllib.request
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+import openai
 import pytest
 
 import grpc
@@ -59,6 +62,13 @@ def refusal(call):
     return caught.value
 
 
+def read_events(reply):
+    assert reply.headers["Content-Type"].startswith("text/event-stream")
+    *events, done = [line for line in reply.read().decode().splitlines() if line[:1] not in ":"]
+    assert done == "data: [DONE]"
+    return [json.loads(event.removeprefix("data: ")) for event in events]
+
+
 @dataclass
 class Answer:
     responses: list
@@ -95,6 +105,26 @@ class Server:
         self.url = f"grpc://{self.address}"
         self.channel = self.new_channel()
         self.stub = services.InferenceServiceStub(self.channel)
+
+    @property
+    def openai(self):
+        return openai.OpenAI(base_url=f"http://{self.http_address}/v1", api_key="-", max_retries=0)
+
+    def open_post(self, path, body, headers=None):
+        """Returns the connection, for the caller to read the reply from and close."""
+        connection = http.client.HTTPConnection(self.http_address, timeout=120)
+        data = body if isinstance(body, bytes) else json.dumps(body).encode()
+        connection.request("POST", path, data, headers or {})
+        return connection
+
+    def post(self, path, body, headers=None):
+        with closing(self.open_post(path, body, headers)) as connection:
+            reply = connection.getresponse()
+            return reply.status, json.loads(reply.read())
+
+    def events(self, path, body):
+        with closing(self.open_post(path, body | {"stream": True})) as connection:
+            return read_events(connection.getresponse())
 
     def new_channel(self, *options):
         own = [("grpc.use_local_subchannel_pool", 1), ("grpc.max_send_message_length", -1)]

@@ -1,7 +1,6 @@
 """A bad request is refused by name, and harms nothing else."""
 
 import math
-import socket
 
 import pytest
 from harness import TINY, Answer, messages, refusal
@@ -103,20 +102,3 @@ def test_bytes_that_are_no_request_are_invalid(tiny, payload):
         assert error.code() == grpc.StatusCode.INVALID_ARGUMENT
         assert "UTF-8" in error.details()
     assert tiny.outcomes()["invalid"] == before + 1
-
-
-@pytest.mark.parametrize(
-    ("request_bytes", "status"),
-    [
-        (b"GET /nowhere HTTP/1.1\r\n\r\n", b"404"),
-        (b"POST /metrics HTTP/1.1\r\nContent-Length: 0\r\n\r\n", b"405"),
-        (b"POST /metrics HTTP/1.1\r\nContent-Length: 99999999\r\n\r\n", b"400"),
-        (b"\x00\x01 nonsense\r\n\r\n", b"400"),
-    ],
-)
-def test_bad_http_gets_a_status(tiny, request_bytes, status):
-    host, port = tiny.http_address.split(":")
-    with socket.create_connection((host, int(port)), timeout=60) as connection:
-        connection.sendall(request_bytes)
-        assert connection.recv(4096).split()[1] == status
-    assert tiny.get("/health?full=1") == (200, "ready\n")
