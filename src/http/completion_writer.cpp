@@ -182,8 +182,9 @@ std::string CompletionWriter::choice_json(int64_t index, const Choice& choice) c
 std::string CompletionWriter::message_json(const Choice& choice) const {
   const Content& content = choice.content;
   std::string members = choice.began ? "" : R"("role":"assistant")";
-  const bool only_text = content.tool_calls.empty() && (content.reasoning.empty() || !stream_);
-  if (!content.text.empty() || only_text) {
+  // An empty answer is "", and one that is only tool calls is null.
+  const bool is_text = !choice.began && content.tool_calls.empty();
+  if (!content.text.empty() || is_text) {
     append(members, R"("content":)" + json_string(content.text));
   } else if (!stream_) {
     append(members, R"("content":null)");

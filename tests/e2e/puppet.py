@@ -33,7 +33,7 @@ HERMES_TEMPLATE = (
     "<|end|>{% endfor %}{{ cue }}"
 )
 LLAMA_TEMPLATE = (
-    '{% if tools %}Environment: ipython. Use {"name": name, "parameters": values}.<|python_tag|>'
+    '<|start_header_id|>{% if tools %}Write tool_calls as {"name": ..., "parameters": ...}'
     "{% endif %}{{ messages[0].content }}{{ cue }}"
 )
 
