@@ -9,6 +9,8 @@ namespace {
 
 // A step takes some tens of nanoseconds, and a byte-by-byte pass about one for each byte.
 constexpr size_t kBytesPerStep = 32;
+// New memory is filled by copying, which is faster.
+constexpr size_t kAllocatedBytesPerStep = 128;
 
 struct Account {
   bool open = false;
@@ -50,7 +52,7 @@ void take_memory(size_t bytes) {
   if (std::cmp_greater(bytes, account.limits.memory_bytes - account.memory_bytes)) {
     fail_limit(account.limits.memory_bytes, "bytes of memory");
   }
-  spend_bytes(bytes);
+  spend_steps(1 + bytes / kAllocatedBytesPerStep);
   account.memory_bytes += static_cast<int64_t>(bytes);
 }
 

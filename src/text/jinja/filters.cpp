@@ -74,8 +74,6 @@ Value with_default(const Call& call) {
   return lacking ? call.get(0, Text()) : call.self;
 }
 
-Value stringified(const Value& value) { return value.is(Kind::kString) ? value : to_str(value); }
-
 template <Case kTo>
 Value recase(const Call& call) {
   return change_case(stringified(call.self).text(), kTo);

@@ -60,6 +60,14 @@ double real_arithmetic(std::string_view sign, double a, double b) {
   return std::copysign(std::round((a - remainder) / b), a / b);
 }
 
+Text joined(const Text& a, const Text& b) {
+  Text text;
+  text.reserve(a.size() + b.size());
+  text.append(a);
+  text.append(b);
+  return text;
+}
+
 Value concatenate(const Value& a, const Value& b) {
   if (a.is_sequence()) {
     if (a.kind() != b.kind()) b.fail_expected(a.type_name());
@@ -67,16 +75,11 @@ Value concatenate(const Value& a, const Value& b) {
     items.insert(items.end(), b.items().begin(), b.items().end());
     return {std::move(items), a.kind()};
   }
-  const bool markup = a.is_markup() || b.is_markup();
-  Text text;
-  for (const Value* part : {&a, &b}) {
-    if (markup && !part->is_markup()) {
-      text.append(escape_html(part->text()));
-    } else {
-      text.append(part->text());
-    }
-  }
-  return markup ? Value::markup(std::move(text)) : Value(std::move(text));
+  if (!a.is_markup() && !b.is_markup()) return joined(a.text(), b.text());
+  const auto escaped = [](const Value& part) {
+    return part.is_markup() ? part.text() : escape_html(part.text());
+  };
+  return Value::markup(joined(escaped(a), escaped(b)));
 }
 
 Value repeat(const Value& value, int64_t times) {
@@ -155,11 +158,7 @@ Text slice_text(const Text& text, const Stride& stride) {
 }  // namespace
 
 Value binary(std::string_view sign, const Value& a, const Value& b) {
-  if (sign == "~") {
-    Text text = to_str(a);
-    append_str(b, text);
-    return text;
-  }
+  if (sign == "~") return joined(stringified(a).text(), stringified(b).text());
   if (sign == "+" && is_indexed(a)) return concatenate(a, b);
   if (sign == "*" && is_indexed(a)) return repeat(a, b.integer());
   if (sign == "*" && is_indexed(b)) return repeat(b, a.integer());

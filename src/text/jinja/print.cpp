@@ -233,6 +233,8 @@ Text to_str(const Value& value) {
   return text;
 }
 
+Value stringified(const Value& value) { return value.is(Kind::kString) ? value : to_str(value); }
+
 Text to_json(const Value& value, const JsonStyle& style) {
   Text json;
   JsonWriter(style, json).write(value);

@@ -10,6 +10,7 @@ namespace takt::jinja {
 // Python's str(). Fails for a value that Python would print as an address, such as a macro.
 void append_str(const Value& value, Text& out);
 Text to_str(const Value& value);
+Value stringified(const Value& value);  // copies no string
 
 // The arguments of Python's json.dumps().
 struct JsonStyle {

@@ -105,6 +105,11 @@ bool Text::has_client_bytes() const {
   return origins_.find(static_cast<char>(Origin::kClient)) != kNotFound;
 }
 
+void Text::reserve(size_t size) {
+  bytes_.reserve(size);
+  origins_.reserve(size);
+}
+
 void Text::append(std::string_view bytes, Origin origin) {
   spend_steps(1);  // the bytes are paid for as the strings grow
   bytes_.append(bytes);

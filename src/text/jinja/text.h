@@ -27,6 +27,7 @@ class Text {
   Origin origin(size_t offset) const { return static_cast<Origin>(origins_[offset]); }
   bool has_client_bytes() const;
 
+  void reserve(size_t size);
   void append(std::string_view bytes, Origin origin = Origin::kTemplate);
   void append(const Text& text, size_t begin = 0, size_t end = kNotFound);
   Text slice(size_t begin, size_t end = kNotFound) const;
