@@ -6,6 +6,7 @@ if(CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
 endif()
 include(Fuzzer.cmake)
 
+takt_fuzzer(jinja text/jinja/*.cpp text/utf8.cpp)
 takt_fuzzer(reply text/call_scanner.cpp text/reply_parser.cpp text/utf8.cpp)
 takt_fuzzer(safetensors model/file.cpp model/json_object.cpp model/safetensors.cpp)
 takt_fuzzer(request http/fields.cpp http/reply.cpp http/requests.cpp service/chat_prompt.cpp
