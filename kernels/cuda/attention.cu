@@ -5,6 +5,7 @@
 
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/last_arrival.cuh"
+#include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/ptx/mma.cuh"
 #include "kernels/cuda/ptx/scalar.cuh"
 #include "kernels/cuda/ptx/shared.cuh"
@@ -166,7 +167,7 @@ class WarpRows {
     const float base = largest == -INFINITY ? 0 : largest;
     const float shrink = exp2_approx(largest_[h] - base);
     largest_[h] = largest;
-    sums_[h] *= shrink;
+    sums_[h] = __fmul_rn(sums_[h], shrink);  // never fused, so both rows round alike
 #pragma unroll
     for (Accumulator& value : values_) {
       value[i] *= shrink;
@@ -264,10 +265,15 @@ __device__ void merge_splits(const Work& work) {
 template <int kHeadSize>
 __global__ __launch_bounds__(kThreads, kHeadSize == 64 ? 3 : 2) void attention_kernel(
     const __grid_constant__ AttentionArguments arguments) {
+  let_next_kernel_start();
   const int kv_heads = arguments.cache.kv_heads;
   const Work work{.arguments = arguments,
                   .item = arguments.items[block_index() / kv_heads],
                   .kv_head = block_index() % kv_heads};
+  const bool is_padding = work.item.row_count == 0;
+  if (!is_padding || block_index() == 0) wait_for_previous_kernel();
+  if (is_padding) return;
+
   const int warp = warp_index();
   const uint32_t shared = aligned_shared_memory();
   load_stage<kHeadSize>(work, shared, work.item.key_begin, warp);
@@ -297,9 +303,10 @@ __global__ __launch_bounds__(kThreads, kHeadSize == 64 ? 3 : 2) void attention_k
 
 template <int kHeadSize>
 cudaError_t launch(const AttentionArguments& arguments, cudaStream_t stream) {
-  const int blocks = arguments.item_count * arguments.cache.kv_heads;
-  attention_kernel<kHeadSize><<<blocks, kThreads, kSharedBytes<kHeadSize>, stream>>>(arguments);
-  return cudaGetLastError();
+  const LaunchShape shape{.blocks = arguments.item_count * arguments.cache.kv_heads,
+                          .threads = kThreads,
+                          .shared_bytes = kSharedBytes<kHeadSize>};
+  return launch_kernel(attention_kernel<kHeadSize>, shape, stream, arguments);
 }
 
 }  // namespace

@@ -13,7 +13,7 @@ namespace takt::cuda {
 inline constexpr int32_t kAttentionRows = 64;
 inline constexpr int32_t kAttentionKeys = 64;
 
-// The work of one block for each KV head.
+// The work of one block for each KV head. Items without rows may pad the end of a list.
 struct AttentionItem {
   int32_t token_begin;  // these three are the segment's
   int32_t position;

@@ -9,21 +9,29 @@ namespace {
 // keys in splits of kSplitKeys. A step with more fills the GPU with longer splits just as well.
 constexpr int64_t kMaxPartialHeads = 65536;
 
-int32_t partial_rows_for(const OpsConfig& config) {
-  const int64_t splits = std::min(divide_up(config.max_positions, kSplitKeys), kMaxKeySplits);
+int32_t partial_rows_for(const OpsConfig& config, int64_t splits) {
   const int64_t heads = std::min(splits * config.max_tokens * config.heads, kMaxPartialHeads);
   return static_cast<int32_t>(divide_up<int64_t>(heads, config.kv_heads));
 }
 
 }  // namespace
 
-AttentionPlanner::AttentionPlanner(const OpsConfig& config)
+AttentionPlanner::AttentionPlanner(const OpsConfig& config, bool deterministic)
     : group_(config.heads / config.kv_heads),
-      max_partial_rows_(partial_rows_for(config)),
-      // A segment has at most one ragged tile, and a split takes at least one partial row.
-      max_items_(static_cast<int32_t>(int64_t{config.max_tokens} * group_ / kAttentionRows) +
-                 config.max_sequences + max_partial_rows_) {
-  items_.reserve(max_items_);
+      kv_heads_(config.kv_heads),
+      max_tokens_(config.max_tokens),
+      max_sequences_(config.max_sequences),
+      max_splits_(
+          deterministic ? 1 : std::min(divide_up(config.max_positions, kSplitKeys), kMaxKeySplits)),
+      max_partial_rows_(partial_rows_for(config, max_splits_)) {
+  items_.reserve(max_items());
+}
+
+int32_t AttentionPlanner::graph_items(int32_t tokens) const {
+  // A segment has at most one ragged tile.
+  const int64_t tiles =
+      (int64_t{tokens} * group_ / kAttentionRows) + std::min(tokens, max_sequences_);
+  return static_cast<int32_t>(std::min(tiles * max_splits_, tiles + (kMaxSplitBlocks / kv_heads_)));
 }
 
 std::span<const AttentionItem> AttentionPlanner::plan(std::span<const Segment> segments) {
@@ -37,12 +45,14 @@ std::span<const AttentionItem> AttentionPlanner::plan(std::span<const Segment> s
 bool AttentionPlanner::try_plan(std::span<const Segment> segments, int32_t split_keys) {
   items_.clear();
   partial_rows_ = 0;
+  int32_t tokens = 0;
   for (const Segment& segment : segments) {
+    tokens += segment.token_count;
     for (int32_t row = 0; row < segment.token_count * group_; row += kAttentionRows) {
       if (!add_tile(segment, row, split_keys)) return false;
     }
   }
-  return true;
+  return std::ssize(items_) <= graph_items(tokens);
 }
 
 // False if the partial results do not fit.
@@ -50,7 +60,7 @@ bool AttentionPlanner::add_tile(const Segment& segment, int32_t row_begin, int32
   const int32_t row_count = std::min(kAttentionRows, (segment.token_count * group_) - row_begin);
   const int32_t keys = segment.position + ((row_begin + row_count - 1) / group_) + 1;
   if (segment.token_count > kMaxSplitTokens) split_keys = keys;
-  while (divide_up(keys, split_keys) > kMaxKeySplits) split_keys *= 2;
+  while (divide_up(keys, split_keys) > max_splits_) split_keys *= 2;
 
   const int32_t splits = divide_up(keys, split_keys);
   const int32_t partial_rows = splits > 1 ? splits * row_count : 0;

@@ -40,7 +40,7 @@ class CudaOps final : public Ops {
       : config_(config),
         options_(std::move(options)),
         device_(std::move(device)),
-        planner_(config) {}
+        planner_(config, options_.deterministic) {}
 
   // Steps may still be running on the memory that the members are about to free.
   ~CudaOps() override {

@@ -3,7 +3,7 @@ takt_test(cuda_host SOURCES gemm_plan_test.cpp host_test.cpp
 takt_test(cuda_device SOURCES device_test.cpp LIBRARIES takt_backend_cuda CUDA::cudart)
 
 takt_test(cuda EMULATED
-  SOURCES fp8_agreement_test.cpp gemm_test.cpp kernels_test.cpp ops_test.cpp
+  SOURCES attention_test.cpp fp8_agreement_test.cpp gemm_test.cpp kernels_test.cpp ops_test.cpp
   LIBRARIES takt_backend_cuda takt_kernels_cuda takt_op_suite takt_logit_suite)
 add_dependencies(cuda_test takt_emulator)
 

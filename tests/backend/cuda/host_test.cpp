@@ -87,7 +87,8 @@ TEST(CacheBudget, IsTheShareOfTheCardLessWhatWeHold) {
 // Each row meets each of its keys once, and no two splits share a partial row.
 void check_plan(AttentionPlanner& planner, const std::vector<Segment>& segments, int32_t group) {
   const auto plan = planner.plan(segments);
-  ASSERT_LE(std::ssize(plan), planner.max_items());
+  const int32_t tokens = segments.back().token_begin + segments.back().token_count;
+  ASSERT_LE(std::ssize(plan), std::min(planner.graph_items(tokens), planner.max_items()));
   std::vector<AttentionItem> items(plan.begin(), plan.end());
   std::ranges::sort(items, {}, [](const AttentionItem& item) {
     return std::tuple(item.token_begin, item.row_begin, item.split);
@@ -136,7 +137,7 @@ TEST(AttentionPlanner, CoversEveryRowAndKeyWithinItsBounds) {
   }
 }
 
-TEST(AttentionPlanner, SplitsByAFixedSizeUntilThePartialResultsWouldNotFit) {
+TEST(AttentionPlanner, SplitsByAFixedSizeUntilThereAreBlocksEnough) {
   AttentionPlanner planner(llama_8b());
   const auto longest_split = [&](int32_t sequences, int32_t keys) {
     std::vector<Segment> segments(sequences);
@@ -146,10 +147,11 @@ TEST(AttentionPlanner, SplitsByAFixedSizeUntilThePartialResultsWouldNotFit) {
     return first.key_end - first.key_begin;
   };
   EXPECT_EQ(longest_split(1, 1000), kSplitKeys);
-  EXPECT_EQ(longest_split(128, 4096), kSplitKeys);
-  EXPECT_EQ(longest_split(129, 4096), 2 * kSplitKeys);
+  EXPECT_EQ(longest_split(8, 4096), kSplitKeys);
+  EXPECT_EQ(longest_split(9, 4096), 2 * kSplitKeys);
+  EXPECT_EQ(longest_split(64, 4096), 2048);
   EXPECT_EQ(longest_split(1, 131072), 131072 / kMaxKeySplits);
-  EXPECT_EQ(longest_split(256, 131072), 131072 / 8);
+  EXPECT_EQ(longest_split(256, 131072), 131072);
 }
 
 }  // namespace
