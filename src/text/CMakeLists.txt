@@ -5,7 +5,7 @@ pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8>=10.40)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
 takt_module(text
-  SOURCES added_tokens.cpp bpe.cpp call_scanner.cpp detokenizer.cpp nfc.cpp pattern.cpp pre_tokenizer.cpp
+  SOURCES added_tokens.cpp bpe.cpp call_scanner.cpp decoder.cpp detokenizer.cpp nfc.cpp normalizer.cpp pattern.cpp pre_tokenizer.cpp
           reply_parser.cpp stop_matcher.cpp tokenizer.cpp tokenizer_json.cpp utf8.cpp
   PUBLIC takt_core
   PRIVATE Boost::headers nlohmann_json::nlohmann_json PkgConfig::PCRE2 PkgConfig::UTF8PROC)

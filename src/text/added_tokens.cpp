@@ -4,26 +4,11 @@
 #include <cstdint>
 #include <utility>
 
+#include "characters.h"
 #include "pattern.h"
 
 namespace takt {
 namespace {
-
-bool is_continuation(char byte) { return (static_cast<uint8_t>(byte) & 0xc0) == 0x80; }
-
-// Both are empty at the text's edge.
-std::string_view character_before(std::string_view text, size_t at) {
-  if (at == 0) return {};
-  size_t begin = at - 1;
-  while (is_continuation(text[begin])) --begin;
-  return text.substr(begin, at - begin);
-}
-
-std::string_view character_at(std::string_view text, size_t at) {
-  size_t end = at + 1;
-  while (end < text.size() && is_continuation(text[end])) ++end;
-  return text.substr(at, end - at);
-}
 
 bool is_space(std::string_view character) {
   static const Pattern space = *Pattern::compile(R"(\s)");

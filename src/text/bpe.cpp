@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <utility>
 
+#include "characters.h"
 #include "takt/core/quote.h"
 
 namespace takt {
@@ -27,6 +29,13 @@ struct Alphabet {
 constexpr Alphabet kAlphabet;
 
 uint64_t pack(uint32_t high, uint32_t low) { return (uint64_t{high} << 32) | low; }
+
+// Its one to four bytes as a number.
+uint32_t key_of(std::string_view character) {
+  uint32_t key = 0;
+  for (const char byte : character) key = (key << 8) | static_cast<uint8_t>(byte);
+  return key;
+}
 
 constexpr auto kLater = [](const auto& a, const auto& b) { return a.order > b.order; };
 
@@ -64,6 +73,7 @@ std::string unspell_bytes(std::string_view spelling) {
 
 Result<Bpe> Bpe::create(const BpeSpec& spec) {
   Bpe bpe;
+  bpe.byte_level_ = spec.byte_level;
   bpe.fuse_unknown_ = spec.fuse_unknown;
   bpe.ignore_merges_ = spec.ignore_merges;
   bpe.ids_.reserve(spec.vocabulary.size());
@@ -72,10 +82,7 @@ Result<Bpe> Bpe::create(const BpeSpec& spec) {
       return invalid_argument("vocab: " + quote(spelling) + " is listed twice");
     }
   }
-  for (size_t byte = 0; byte < 256; ++byte) {
-    const std::string spelling = spell_bytes(std::string(1, static_cast<char>(byte)));
-    bpe.byte_tokens_[byte] = bpe.find(spelling).value_or(kNone);
-  }
+  bpe.list_first_symbols(spec.byte_fallback);
   if (spec.unknown) {
     bpe.unknown_ = bpe.find(*spec.unknown).value_or(kNone);
     // Files name an unknown token that they lack, which is harmless while every byte has its own.
@@ -91,6 +98,21 @@ Result<Bpe> Bpe::create(const BpeSpec& spec) {
   return bpe;
 }
 
+void Bpe::list_first_symbols(bool byte_fallback) {
+  constexpr std::string_view kHex = "0123456789ABCDEF";
+  for (size_t byte = 0; byte < 256; ++byte) {
+    const std::string spelling =
+        byte_level_ ? spell_bytes(std::string(1, static_cast<char>(byte)))
+                    : std::string{'<', '0', 'x', kHex[byte / 16], kHex[byte % 16], '>'};
+    byte_tokens_[byte] = byte_level_ || byte_fallback ? find(spelling).value_or(kNone) : kNone;
+  }
+  if (byte_level_) return;
+  for (const auto& [spelling, id] : ids_) {
+    if (!spelling.empty() && character_at(spelling, 0) == spelling)
+      character_tokens_[key_of(spelling)] = id;
+  }
+}
+
 Status Bpe::add_merge(const std::string& left, const std::string& right, uint32_t rank) {
   const std::optional<TokenId> left_id = find(left);
   const std::optional<TokenId> right_id = find(right);
@@ -100,9 +122,14 @@ Status Bpe::add_merge(const std::string& left, const std::string& right, uint32_
                             " needs a token that is not in the vocabulary");
   }
   merges_[pack(*left_id, *right_id)] = {rank, *merged};
-  const auto last = static_cast<uint8_t>(unspell_bytes(left).back());
-  const auto first = static_cast<uint8_t>(unspell_bytes(right).front());
-  joinable_[last].set(first);
+  if (byte_level_) {
+    const auto last = static_cast<uint8_t>(unspell_bytes(left).back());
+    const auto first = static_cast<uint8_t>(unspell_bytes(right).front());
+    joinable_[last].set(first);
+  } else {
+    joinable_characters_.insert(
+        pack(key_of(character_before(left, left.size())), key_of(character_at(right, 0))));
+  }
   return {};
 }
 
@@ -128,27 +155,70 @@ const Bpe::Merge* Bpe::find_merge(TokenId left, TokenId right) const {
 
 void Bpe::encode(std::string_view word, Workspace& workspace, std::vector<TokenId>& tokens) const {
   if (ignore_merges_) {
-    const std::optional<TokenId> whole = find(spell_bytes(word));
+    const std::optional<TokenId> whole = find(byte_level_ ? spell_bytes(word) : std::string(word));
     if (whole && may_make(*whole, workspace)) {
       tokens.push_back(*whole);
       return;
     }
   }
-  auto& symbols = workspace.symbols_;
+  if (byte_level_) {
+    encode_bytes(word, workspace, tokens);
+  } else {
+    encode_characters(word, workspace, tokens);
+  }
+  if (!workspace.symbols_.empty()) merge_and_flush(workspace, tokens);
+}
+
+void Bpe::encode_bytes(std::string_view word, Workspace& workspace,
+                       std::vector<TokenId>& tokens) const {
   int previous_byte = kNone;  // of the last symbol, unless that is the unknown token
   for (const char c : word) {
     const auto byte = static_cast<uint8_t>(c);
     const bool known = byte_tokens_[byte] != kNone;
-    const bool after_unknown = previous_byte == kNone && !symbols.empty();
+    const bool after_unknown = previous_byte == kNone && !workspace.symbols_.empty();
     if (!known && (unknown_ == kNone || (fuse_unknown_ && after_unknown))) continue;
     if (known && previous_byte != kNone && !joinable_[previous_byte][byte]) {
       merge_and_flush(workspace, tokens);
     }
-    const auto index = static_cast<int32_t>(symbols.size());
-    symbols.push_back({known ? byte_tokens_[byte] : unknown_, index - 1, index + 1});
+    append(known ? byte_tokens_[byte] : unknown_, workspace);
     previous_byte = known ? byte : kNone;
   }
-  if (!symbols.empty()) merge_and_flush(workspace, tokens);
+}
+
+void Bpe::encode_characters(std::string_view word, Workspace& workspace,
+                            std::vector<TokenId>& tokens) const {
+  const auto has_token = [this](char byte) {
+    return byte_tokens_[static_cast<uint8_t>(byte)] != kNone;
+  };
+  constexpr uint32_t kNoCharacter = UINT32_MAX;
+  uint32_t previous = kNoCharacter;  // unless the last symbol is one
+  // As in Hugging Face, the unknown token waits for the next character that the vocabulary has.
+  bool owes_unknown = false;
+  while (!word.empty()) {
+    const std::string_view character = character_at(word, 0);
+    word.remove_prefix(character.size());
+    const uint32_t key = key_of(character);
+    const auto found = character_tokens_.find(key);
+    const bool known = found != character_tokens_.end();
+    if (known) {
+      if (std::exchange(owes_unknown, false)) append(unknown_, workspace);
+      if (previous != kNoCharacter && !joinable_characters_.contains(pack(previous, key))) {
+        merge_and_flush(workspace, tokens);
+      }
+      append(found->second, workspace);
+    } else if (std::ranges::all_of(character, has_token)) {
+      for (const char byte : character) append(byte_tokens_[static_cast<uint8_t>(byte)], workspace);
+    } else if (unknown_ != kNone) {
+      if (std::exchange(owes_unknown, true) && !fuse_unknown_) append(unknown_, workspace);
+    }
+    previous = known ? key : kNoCharacter;
+  }
+  if (owes_unknown) append(unknown_, workspace);
+}
+
+void Bpe::append(TokenId token, Workspace& workspace) {
+  const auto index = static_cast<int32_t>(workspace.symbols_.size());
+  workspace.symbols_.push_back({token, index - 1, index + 1});
 }
 
 void Bpe::propose(int32_t left, Workspace& workspace) const {

@@ -3,6 +3,7 @@
 #include <array>
 #include <bitset>
 #include <boost/unordered/unordered_flat_map.hpp>
+#include <boost/unordered/unordered_flat_set.hpp>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -67,20 +68,29 @@ class Bpe {
 
   Bpe() = default;
 
+  void list_first_symbols(bool byte_fallback);
   Status add_merge(const std::string& left, const std::string& right, uint32_t rank);
   const Merge* find_merge(TokenId left, TokenId right) const;
   bool may_make(TokenId token, const Workspace& workspace) const;
+  void encode_bytes(std::string_view word, Workspace& workspace,
+                    std::vector<TokenId>& tokens) const;
+  void encode_characters(std::string_view word, Workspace& workspace,
+                         std::vector<TokenId>& tokens) const;
+  static void append(TokenId token, Workspace& workspace);
   void propose(int32_t left, Workspace& workspace) const;
   void merge_and_flush(Workspace& workspace, std::vector<TokenId>& tokens) const;
 
   boost::unordered_flat_map<std::string, TokenId> ids_;  // by spelling
   boost::unordered_flat_map<uint64_t, Merge> merges_;    // by the pair of ids
   std::array<TokenId, 256> byte_tokens_{};
+  boost::unordered_flat_map<uint32_t, TokenId> character_tokens_;  // unless byte-level
   // [a][b]: some merge joins a token that ends in byte a to one that starts with b. No token spans
   // any other pair, so a long word is cut there into parts whose heaps stay in the cache.
   std::array<std::bitset<256>, 256> joinable_;
-  std::vector<bool> special_;  // by id, up to the last special token
+  boost::unordered_flat_set<uint64_t> joinable_characters_;  // the same, unless byte-level
+  std::vector<bool> special_;                                // by id, up to the last special token
   TokenId unknown_ = kNone;
+  bool byte_level_ = false;
   bool fuse_unknown_ = false;
   bool ignore_merges_ = false;
 };

@@ -2,6 +2,8 @@
 
 #include <string>
 
+#include "normalizer.h"
+
 namespace takt {
 namespace {
 
@@ -50,7 +52,7 @@ Split Split::gpt2_words() {
       R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)")};
 }
 
-Status PreTokenizer::for_each_word(std::string_view text,
+Status PreTokenizer::for_each_word(std::string_view text, bool first,
                                    const std::function<void(std::string_view)>& visit) const {
   if (text.empty()) return {};
   std::vector<Pattern::Span> spans;
@@ -65,13 +67,20 @@ Status PreTokenizer::for_each_word(std::string_view text,
   }
   std::string spaced;
   for (std::string_view piece : pieces) {
-    if (add_prefix_space && piece.front() != ' ') piece = spaced.assign(1, ' ').append(piece);
-    if (!last_split) {
+    const bool prepend =
+        last.prepend == LastStep::Prepend::kAlways ||
+        (last.prepend == LastStep::Prepend::kFirst && first && piece.data() == text.data());
+    if (prepend || last.space != " ") {
+      spaced = replace_all(piece, " ", last.space);
+      if (prepend && !spaced.starts_with(last.space)) spaced.insert(0, last.space);
+      piece = spaced;
+    }
+    if (!last.split) {
       visit(piece);
       continue;
     }
     finer.clear();
-    TAKT_RETURN_IF_ERROR(append_pieces(*last_split, piece, spans, finer));
+    TAKT_RETURN_IF_ERROR(append_pieces(*last.split, piece, spans, finer));
     for (const std::string_view word : finer) visit(word);
   }
   return {};

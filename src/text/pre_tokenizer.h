@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -30,14 +31,23 @@ struct Split {
   static Split gpt2_words();
 };
 
-// Divides text into the words that BPE merges within: any splits, then the ByteLevel step.
+// The last step of a pre-tokenizer, ByteLevel or Metaspace, which takes each piece by itself.
+struct LastStep {
+  // Which pieces are given a space at their start, unless they have one.
+  enum class Prepend : uint8_t { kNever, kFirst, kAlways };
+
+  std::string space = " ";  // the character that spaces become
+  Prepend prepend = Prepend::kNever;
+  std::optional<Split> split;
+};
+
+// Divides text into the words that BPE merges within.
 struct PreTokenizer {
   std::vector<Split> splits;
-  bool add_prefix_space = false;  // to each piece that the splits leave
-  std::optional<Split> last_split;
+  LastStep last;
 
-  // Words are never empty.
-  Status for_each_word(std::string_view text,
+  // Words are never empty. `first` says that nothing comes before the text, not even a token.
+  Status for_each_word(std::string_view text, bool first,
                        const std::function<void(std::string_view)>& visit) const;
 };
 

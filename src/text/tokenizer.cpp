@@ -7,19 +7,23 @@
 
 #include "added_tokens.h"
 #include "bpe.h"
-#include "nfc.h"
+#include "characters.h"
+#include "normalizer.h"
 #include "pre_tokenizer.h"
+#include "takt/core/quote.h"
 #include "takt/text/utf8.h"
 #include "tokenizer_json.h"
 
 namespace takt {
 namespace {
 
-// NFC can triple a text, and BPE indexes a word with 32 bits.
-constexpr size_t kMaxTextBytes = size_t{512} << 20;
+// Normalizing and marking spaces can make a text twelve times as long, and BPE indexes a word with
+// 31 bits.
+constexpr size_t kMaxTextBytes = size_t{128} << 20;
 
 struct Entry {
   std::string bytes;
+  std::optional<std::string> first_bytes;  // if the decoder strips anything
   bool special = false;
   bool present = false;
 };
@@ -37,10 +41,24 @@ std::vector<AddedToken> number_added_tokens(const TokenizerSpec& spec, const Bpe
     const TokenId id = numbered.id;
     numbered = token;
     numbered.id = id;
-    if (spec.nfc && token.normalized) numbered.content = to_nfc(token.content);
     next = std::max(next, id + 1);
   }
   return tokens;
+}
+
+Result<std::vector<TokenId>> find_text_end(const std::optional<std::string>& content,
+                                           const std::vector<AddedToken>& added, const Bpe& bpe) {
+  if (!content) return std::vector<TokenId>();
+  const auto token = std::ranges::find(added, *content, &AddedToken::content);
+  const std::optional<TokenId> id = token == added.end() ? bpe.find(*content) : token->id;
+  if (id) return std::vector{*id};
+  return invalid_argument("lacks the token " + quote(*content) + " of tokenizer_config.json");
+}
+
+Entry make_entry(const Decoder& decoder, std::string_view spelling, bool special) {
+  Entry entry{.bytes = decoder.bytes(spelling), .special = special, .present = true};
+  if (decoder.strip != Decoder::Strip::kNothing) entry.first_bytes = decoder.first_bytes(spelling);
+  return entry;
 }
 
 Result<std::vector<Entry>> list_entries(const TokenizerSpec& spec,
@@ -55,10 +73,10 @@ Result<std::vector<Entry>> list_entries(const TokenizerSpec& spec,
     if (entry(id).present) {
       return invalid_argument("model: vocab: two tokens have the id " + std::to_string(id));
     }
-    entry(id) = {unspell_bytes(spelling), false, true};
+    entry(id) = make_entry(spec.decoder, spelling, false);
   }
   for (const AddedToken& token : added_tokens) {
-    entry(token.id) = {unspell_bytes(token.content), token.special, true};
+    entry(token.id) = make_entry(spec.decoder, token.content, token.special);
   }
   for (const auto* side : {&spec.prefix, &spec.suffix}) {
     for (const TokenId id : *side) {
@@ -78,7 +96,7 @@ AddedTokenFinder make_finder(std::vector<AddedToken> tokens, bool normalized) {
 Result<std::vector<ByteRange>> check_ranges(std::string_view text,
                                             std::span<const ByteRange> ranges) {
   const auto is_boundary = [text](size_t at) {
-    return at == text.size() || (at < text.size() && (static_cast<uint8_t>(text[at]) >> 6) != 2);
+    return at == text.size() || (at < text.size() && !is_continuation(text[at]));
   };
   std::vector<ByteRange> checked;
   size_t last_end = 0;
@@ -108,7 +126,7 @@ std::vector<ByteRange> clip(std::span<const ByteRange> ranges, ByteRange window)
 // The stages, in the order that text passes them.
 struct Tokenizer::Parts {
   AddedTokenFinder raw_tokens;
-  bool nfc;
+  Normalizer normalizer;
   AddedTokenFinder normalized_tokens;
   PreTokenizer pre_tokenizer;
   Bpe bpe;
@@ -117,17 +135,24 @@ struct Tokenizer::Parts {
   std::vector<Entry> entries;  // by id
   std::string_view filler;     // ids past the entries decode to one of these bytes
 
-  static Result<std::unique_ptr<Tokenizer>> assemble(TokenizerSpec spec, std::string_view filler) {
+  static Result<std::unique_ptr<Tokenizer>> assemble(TokenizerSpec spec,
+                                                     const std::optional<TextEnds>& ends,
+                                                     std::string_view filler) {
     Result<Bpe> bpe = Bpe::create(spec.bpe);
     if (!bpe.ok()) return bpe.status().within("model");
-    const std::vector<AddedToken> added_tokens = number_added_tokens(spec, *bpe);
-    for (const AddedToken& token : added_tokens) {
+    std::vector<AddedToken> added_tokens = number_added_tokens(spec, *bpe);
+    if (ends) {
+      TAKT_ASSIGN_OR_RETURN(spec.prefix, find_text_end(ends->bos, added_tokens, *bpe));
+      TAKT_ASSIGN_OR_RETURN(spec.suffix, find_text_end(ends->eos, added_tokens, *bpe));
+    }
+    for (AddedToken& token : added_tokens) {
+      if (token.normalized) token.content = spec.normalizer.apply(token.content);
       if (token.special) bpe->mark_special(token.id);
     }
     TAKT_ASSIGN_OR_RETURN(std::vector<Entry> entries, list_entries(spec, added_tokens));
     return std::unique_ptr<Tokenizer>(new Tokenizer(std::make_unique<const Parts>(Parts{
         .raw_tokens = make_finder(added_tokens, false),
-        .nfc = spec.nfc,
+        .normalizer = std::move(spec.normalizer),
         .normalized_tokens = make_finder(added_tokens, true),
         .pre_tokenizer = std::move(spec.pre_tokenizer),
         .bpe = *std::move(bpe),
@@ -138,28 +163,14 @@ struct Tokenizer::Parts {
     })));
   }
 
-  // Each range is normalized by itself, and moved to where it then lies.
-  std::string normalize(std::string_view text, std::span<ByteRange> ranges) const {
-    std::string normalized;
-    size_t taken = 0;
-    const auto take_until = [&](size_t end) {
-      const std::string_view part = text.substr(taken, end - taken);
-      normalized += nfc ? to_nfc(part) : part;
-      taken = end;
-      return normalized.size();
-    };
-    for (ByteRange& range : ranges) range = {take_until(range.begin), take_until(range.end)};
-    take_until(text.size());
-    return normalized;
-  }
-
   // For text that holds none of raw_tokens.
-  Status encode_section(std::string_view text, std::vector<ByteRange> plain,
+  Status encode_section(std::string_view text, bool first, std::vector<ByteRange> plain,
                         Bpe::Workspace& workspace, std::vector<TokenId>& tokens) const {
-    const std::string normalized = normalize(text, plain);
+    const std::string normalized = normalizer.apply(text, plain);
     for (const auto& [before, token] : normalized_tokens.split(normalized, plain)) {
       TAKT_RETURN_IF_ERROR(pre_tokenizer.for_each_word(
-          before, [&](std::string_view word) { bpe.encode(word, workspace, tokens); }));
+          before, std::exchange(first, false),
+          [&](std::string_view word) { bpe.encode(word, workspace, tokens); }));
       if (token) tokens.push_back(*token);
     }
     return {};
@@ -173,17 +184,22 @@ Tokenizer::~Tokenizer() = default;
 Result<std::unique_ptr<Tokenizer>> Tokenizer::load(const std::filesystem::path& tokenizer_json) {
   Result<TokenizerSpec> spec = read_tokenizer_json(tokenizer_json);
   if (!spec.ok()) return spec.status().within(tokenizer_json.string());
-  Result<std::unique_ptr<Tokenizer>> tokenizer = Parts::assemble(*std::move(spec), {});
+  const std::filesystem::path config = tokenizer_json.parent_path() / "tokenizer_config.json";
+  const Result<std::optional<TextEnds>> ends = read_text_ends(config);
+  if (!ends.ok()) return ends.status().within(config.string());
+  Result<std::unique_ptr<Tokenizer>> tokenizer = Parts::assemble(*std::move(spec), *ends, {});
   if (!tokenizer.ok()) return tokenizer.status().within(tokenizer_json.string());
   return tokenizer;
 }
 
 std::unique_ptr<Tokenizer> Tokenizer::bytes() {
   TokenizerSpec spec;
+  spec.bpe.byte_level = true;
+  spec.decoder.byte_level = true;
   for (TokenId id = 0; id < 256; ++id) {
     spec.bpe.vocabulary.emplace_back(spell_bytes(std::string(1, static_cast<char>(id))), id);
   }
-  return *Parts::assemble(std::move(spec), "abcdefghijklmnopqrstuvwxyz");
+  return *Parts::assemble(std::move(spec), std::nullopt, "abcdefghijklmnopqrstuvwxyz");
 }
 
 Result<std::vector<TokenId>> Tokenizer::encode(std::string_view text, bool add_special_tokens,
@@ -203,7 +219,8 @@ Result<std::vector<TokenId>> Tokenizer::encode(std::string_view text, bool add_s
       const auto begin = static_cast<size_t>(before.data() - text.data());
       std::vector<ByteRange> within;
       if (needs_ranges) within = clip(ranges, {begin, begin + before.size()});
-      TAKT_RETURN_IF_ERROR(parts_->encode_section(before, std::move(within), workspace, tokens));
+      TAKT_RETURN_IF_ERROR(
+          parts_->encode_section(before, begin == 0, std::move(within), workspace, tokens));
     }
     if (token) tokens.push_back(*token);
   }
@@ -213,8 +230,11 @@ Result<std::vector<TokenId>> Tokenizer::encode(std::string_view text, bool add_s
 
 std::string Tokenizer::decode(std::span<const TokenId> tokens, bool skip_special_tokens) const {
   std::string joined;
+  bool first = true;
   for (const TokenId token : tokens) {
-    if (!skip_special_tokens || !is_special(token)) joined += token_bytes(token);
+    const std::string_view bytes = token_bytes(token);
+    if (bytes.empty() || (skip_special_tokens && is_special(token))) continue;
+    joined += std::exchange(first, false) ? first_token_bytes(token) : bytes;
   }
   return to_valid_utf8(joined);
 }
@@ -226,7 +246,11 @@ std::string_view Tokenizer::token_bytes(TokenId token) const {
   return filler.empty() ? filler : filler.substr(token % filler.size(), 1);
 }
 
-std::string_view Tokenizer::first_token_bytes(TokenId token) const { return token_bytes(token); }
+std::string_view Tokenizer::first_token_bytes(TokenId token) const {
+  if (token < 0 || token >= size()) return token_bytes(token);
+  const Entry& entry = parts_->entries[token];
+  return entry.first_bytes ? *entry.first_bytes : entry.bytes;
+}
 
 bool Tokenizer::is_special(TokenId token) const {
   return token >= 0 && token < size() && parts_->entries[token].special;

@@ -4,11 +4,12 @@
 #include <array>
 #include <cstdint>
 #include <fstream>
-#include <nlohmann/json.hpp>
 #include <string_view>
 #include <system_error>
 
+#include "characters.h"
 #include "takt/core/quote.h"
+#include "tokenizer_reader.h"
 
 namespace takt {
 namespace {
@@ -17,141 +18,9 @@ using Json = nlohmann::json;
 
 // The largest published files are about 35 MB, with 260,000 tokens and twice as many merges.
 constexpr uintmax_t kMaxFileBytes = uintmax_t{128} << 20;
-constexpr size_t kMaxValues = 8'000'000;
-constexpr size_t kMaxDepth = 32;
-constexpr uint64_t kMaxTokenId = (1 << 22) - 1;
 // Finding added tokens costs up to this much for each byte of text.
 constexpr size_t kMaxAddedTokenBytes = 1024;
 constexpr size_t kMaxSplits = 32;
-
-// Builds a tree of all but model.vocab and model.merges. Those are nearly the whole file, so they
-// go straight into flat lists.
-class Reader final : public nlohmann::json_sax<Json> {
- public:
-  Reader(Json& root, BpeSpec& bpe) : root_(root), bpe_(bpe) {}
-
-  const std::string& error() const { return error_; }
-
-  bool null() override { return add(nullptr); }
-  bool boolean(bool value) override { return add(value); }
-  bool number_integer(int64_t value) override { return add(value); }
-  bool number_float(double value, const std::string& /*text*/) override { return add(value); }
-  bool binary(Json::binary_t& /*value*/) override { return false; }
-
-  bool number_unsigned(uint64_t value) override {
-    if (section_ != Section::kVocabulary || value > kMaxTokenId) return add(value);
-    bpe_.vocabulary.emplace_back(key_, static_cast<TokenId>(value));
-    return count();
-  }
-
-  bool string(std::string& value) override {
-    if (section_ == Section::kMergePair) {
-      pair_.push_back(value);
-    } else if (section_ != Section::kMerges) {
-      return add(value);
-    } else if (!value.starts_with("#version")) {
-      const size_t space = value.find(' ');
-      if (space == std::string::npos) return misplaced();
-      bpe_.merges.emplace_back(value.substr(0, space), value.substr(space + 1));
-    }
-    return count();
-  }
-
-  bool key(std::string& name) override {
-    key_ = name;
-    if (open_.size() == 1) in_model_ = name == "model";
-    return true;
-  }
-
-  bool start_object(size_t /*size*/) override {
-    return at_model_field("vocab") ? enter(Section::kVocabulary) : open(Json::object());
-  }
-
-  bool end_object() override { return close(); }
-
-  bool start_array(size_t /*size*/) override {
-    if (section_ == Section::kMerges) return enter(Section::kMergePair);
-    return at_model_field("merges") ? enter(Section::kMerges) : open(Json::array());
-  }
-
-  bool end_array() override {
-    if (section_ != Section::kMergePair) return close();
-    if (pair_.size() != 2) return misplaced();
-    bpe_.merges.emplace_back(std::move(pair_[0]), std::move(pair_[1]));
-    pair_.clear();
-    return enter(Section::kMerges);
-  }
-
-  bool parse_error(size_t position, const std::string& /*token*/,
-                   const Json::exception& /*error*/) override {
-    return fail("not valid JSON at byte " + std::to_string(position));
-  }
-
- private:
-  enum class Section : uint8_t { kTree, kVocabulary, kMerges, kMergePair };
-
-  bool at_model_field(std::string_view name) const {
-    return section_ == Section::kTree && in_model_ && open_.size() == 2 && key_ == name;
-  }
-
-  bool enter(Section section) {
-    section_ = section;
-    return true;
-  }
-
-  bool add(Json value) {
-    if (section_ != Section::kTree) return misplaced();
-    if (open_.empty()) {
-      last_ = &root_;
-    } else {
-      last_ = open_.back()->is_array() ? &open_.back()->emplace_back() : &(*open_.back())[key_];
-    }
-    *last_ = std::move(value);
-    return count();
-  }
-
-  bool open(Json container) {
-    if (open_.size() == kMaxDepth)
-      return fail("nested over " + std::to_string(kMaxDepth) + " deep");
-    if (!add(std::move(container))) return false;
-    open_.push_back(last_);
-    return true;
-  }
-
-  bool close() {
-    if (section_ == Section::kTree) open_.pop_back();
-    return enter(Section::kTree);
-  }
-
-  bool count() {
-    return ++values_ <= kMaxValues || fail("over " + std::to_string(kMaxValues) + " values");
-  }
-
-  bool misplaced() {
-    if (section_ == Section::kVocabulary) {
-      return fail("model: vocab: the id of " + quote(key_) + " must be from 0 to " +
-                  std::to_string(kMaxTokenId));
-    }
-    return fail("model: merges: entry " + std::to_string(bpe_.merges.size()) +
-                " is not two tokens");
-  }
-
-  bool fail(std::string message) {
-    error_ = std::move(message);
-    return false;
-  }
-
-  Json& root_;
-  BpeSpec& bpe_;
-  std::vector<Json*> open_;
-  Json* last_ = nullptr;
-  std::string key_;
-  std::vector<std::string> pair_;
-  Section section_ = Section::kTree;
-  bool in_model_ = false;
-  size_t values_ = 0;
-  std::string error_;
-};
 
 Result<std::string> read_file(const std::filesystem::path& path) {
   std::error_code error;
@@ -168,6 +37,14 @@ Result<std::string> read_file(const std::filesystem::path& path) {
   return text;
 }
 
+Result<Json> read_json(const std::filesystem::path& path, BpeSpec& bpe) {
+  TAKT_ASSIGN_OR_RETURN(const std::string text, read_file(path));
+  Json root;
+  TokenizerReader reader(root, bpe);
+  if (!Json::sax_parse(text, &reader)) return invalid_argument(reader.error());
+  return root;
+}
+
 // Null when absent, or when `object` is no object.
 const Json& field(const Json& object, const std::string& name) {
   static const Json absent;
@@ -181,6 +58,12 @@ std::string text_field(const Json& object, const std::string& name) {
   return value.is_string() ? value.get<std::string>() : std::string();
 }
 
+Result<std::string> character_field(const Json& object, const std::string& name) {
+  std::string text = text_field(object, name);
+  if (!text.empty() && character_at(text, 0) == text) return text;
+  return invalid_argument(name + " must be one character");
+}
+
 // Leaves `flag` as it is when the field is absent.
 Status read_flag(const Json& object, const std::string& name, bool& flag) {
   const Json& value = field(object, name);
@@ -191,7 +74,8 @@ Status read_flag(const Json& object, const std::string& name, bool& flag) {
 }
 
 Status unsupported(const std::string& what) {
-  return invalid_argument(what + " is not supported: takt reads byte-level BPE tokenizers");
+  return invalid_argument(what +
+                          " is not supported: takt reads byte-level and SentencePiece-style BPE");
 }
 
 Status unsupported_type(const Json& component) {
@@ -218,9 +102,7 @@ std::vector<const Json*> components(const Json& stage, const std::string& list) 
 Status read_model(const Json& model, TokenizerSpec& spec) {
   // Early files name no type.
   if (model.contains("type") && text_field(model, "type") != "BPE") return unsupported_type(model);
-  bool byte_fallback = false;
-  TAKT_RETURN_IF_ERROR(read_flag(model, "byte_fallback", byte_fallback));
-  if (byte_fallback) return unsupported("byte_fallback (SentencePiece style)");
+  TAKT_RETURN_IF_ERROR(read_flag(model, "byte_fallback", spec.bpe.byte_fallback));
   const Json& dropout = field(model, "dropout");
   if (!dropout.is_null() && dropout != 0) return unsupported("dropout");
   for (const std::string affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
@@ -251,10 +133,30 @@ Status read_added_tokens(const Json& list, TokenizerSpec& spec) {
   return {};
 }
 
+Result<Normalizer::Step> read_replace(const Json& component) {
+  const Result<std::string> from = character_field(field(component, "pattern"), "String");
+  if (!from.ok()) return unsupported("a Replace whose pattern is not a String of one character");
+  TAKT_ASSIGN_OR_RETURN(std::string to, character_field(component, "content"));
+  return Normalizer::Step{Normalizer::Kind::kReplace, *from, std::move(to)};
+}
+
+Result<Normalizer::Step> read_normalizer_step(const Json& component) {
+  const std::string type = text_field(component, "type");
+  if (type == "NFC") return Normalizer::Step{Normalizer::Kind::kNfc};
+  if (type == "Replace") return read_replace(component);
+  if (type != "Prepend") return unsupported_type(component);
+  TAKT_ASSIGN_OR_RETURN(std::string prefix, character_field(component, "prepend"));
+  return Normalizer::Step{.kind = Normalizer::Kind::kPrepend, .to = std::move(prefix)};
+}
+
 Status read_normalizer(const Json& stage, TokenizerSpec& spec) {
   for (const Json* component : components(stage, "normalizers")) {
-    if (text_field(*component, "type") != "NFC") return unsupported_type(*component);
-    spec.nfc = true;
+    TAKT_ASSIGN_OR_RETURN(Normalizer::Step step, read_normalizer_step(*component));
+    // Repeated steps could make a text grow exponentially.
+    if (std::ranges::count(spec.normalizer.steps, step.kind, &Normalizer::Step::kind) > 0) {
+      return unsupported("a second " + text_field(*component, "type"));
+    }
+    spec.normalizer.steps.push_back(std::move(step));
   }
   return {};
 }
@@ -292,26 +194,60 @@ Result<Split> read_split(const Json& component) {
   return unsupported("behavior " + quote(wanted));
 }
 
+Result<LastStep> read_byte_level(const Json& component) {
+  bool use_regex = true;
+  bool add_prefix_space = false;
+  TAKT_RETURN_IF_ERROR(read_flag(component, "use_regex", use_regex));
+  TAKT_RETURN_IF_ERROR(read_flag(component, "add_prefix_space", add_prefix_space));
+  LastStep step;
+  if (add_prefix_space) step.prepend = LastStep::Prepend::kAlways;
+  if (use_regex) step.split = Split::gpt2_words();
+  return step;
+}
+
+// Older files have add_prefix_space, and neither prepend_scheme nor split.
+Result<LastStep> read_metaspace(const Json& component) {
+  LastStep step;
+  bool add_prefix_space = true;
+  bool split = true;
+  TAKT_ASSIGN_OR_RETURN(step.space, character_field(component, "replacement"));
+  TAKT_RETURN_IF_ERROR(read_flag(component, "add_prefix_space", add_prefix_space));
+  TAKT_RETURN_IF_ERROR(read_flag(component, "split", split));
+  const std::string scheme =
+      component.contains("prepend_scheme") ? text_field(component, "prepend_scheme") : "always";
+  if (scheme != "always" && scheme != "first" && scheme != "never") {
+    return unsupported("prepend_scheme " + quote(scheme));
+  }
+  if (add_prefix_space && scheme == "always") step.prepend = LastStep::Prepend::kAlways;
+  if (add_prefix_space && scheme == "first") step.prepend = LastStep::Prepend::kFirst;
+  if (split) {
+    TAKT_ASSIGN_OR_RETURN(Pattern space, Pattern::literal(step.space));
+    step.split = Split{std::move(space), Split::Behavior::kMergedWithNext};
+  }
+  return step;
+}
+
 Status read_pre_tokenizer(const Json& stage, TokenizerSpec& spec) {
   PreTokenizer& out = spec.pre_tokenizer;
-  bool byte_level = false;
+  std::string last;
   for (const Json* component : components(stage, "pretokenizers")) {
     const std::string type = text_field(*component, "type");
-    if (byte_level) return unsupported("type " + quote(type) + " after ByteLevel");
-    byte_level = type == "ByteLevel";
-    if (byte_level) {
-      bool use_regex = true;
-      TAKT_RETURN_IF_ERROR(read_flag(*component, "use_regex", use_regex));
-      TAKT_RETURN_IF_ERROR(read_flag(*component, "add_prefix_space", out.add_prefix_space));
-      if (use_regex) out.last_split = Split::gpt2_words();
-    } else if (out.splits.size() < kMaxSplits) {
+    if (!last.empty()) return unsupported("type " + quote(type) + " after " + last);
+    if (type == "ByteLevel" || type == "Metaspace") {
+      last = type;
+      const auto read = type == "ByteLevel" ? read_byte_level : read_metaspace;
+      TAKT_ASSIGN_OR_RETURN(out.last, read(*component));
+    } else {
+      if (out.splits.size() == kMaxSplits) {
+        return invalid_argument("over " + std::to_string(kMaxSplits) + " steps");
+      }
       TAKT_ASSIGN_OR_RETURN(Split split, read_split(*component));
       out.splits.push_back(std::move(split));
-    } else {
-      return invalid_argument("over " + std::to_string(kMaxSplits) + " steps");
     }
   }
-  return byte_level ? Status() : unsupported("leaving out ByteLevel");
+  spec.bpe.byte_level = last == "ByteLevel";
+  const bool both = spec.bpe.byte_level && spec.bpe.byte_fallback;
+  return both ? unsupported("ByteLevel with the model's byte_fallback") : Status();
 }
 
 Status read_template(const Json& component, TokenizerSpec& spec) {
@@ -351,22 +287,66 @@ Status read_post_processor(const Json& stage, TokenizerSpec& spec) {
   return {};
 }
 
-Status read_decoder(const Json& stage, TokenizerSpec& /*spec*/) {
-  const std::vector<const Json*> decoders = components(stage, "decoders");
-  for (const Json* component : decoders) {
-    if (text_field(*component, "type") != "ByteLevel") return unsupported_type(*component);
+// The first step of a SentencePiece-style decoder, which brings the spaces back.
+Status read_space_decoder(const Json& component, Decoder& out) {
+  const std::string type = text_field(component, "type");
+  if (type == "Metaspace") {
+    TAKT_ASSIGN_OR_RETURN(const LastStep step, read_metaspace(component));
+    out.mark = step.space;
+    if (step.prepend != LastStep::Prepend::kNever) out.strip = Decoder::Strip::kEveryMark;
+    return {};
   }
-  return decoders.size() == 1 ? Status() : unsupported("anything but one ByteLevel");
+  if (type != "Replace") return unsupported("starting with type " + quote(type));
+  TAKT_ASSIGN_OR_RETURN(const Normalizer::Step step, read_replace(component));
+  out.mark = step.from;
+  return step.to == " " ? Status() : unsupported("a Replace with anything but a space");
+}
+
+// Only orders of steps in which a token's bytes do not depend on its neighbours.
+Status read_decoder(const Json& stage, TokenizerSpec& spec) {
+  const std::vector<const Json*> steps = components(stage, "decoders");
+  if (steps.empty()) return unsupported("leaving it out");
+  size_t next = 0;
+  const auto take = [&](std::string_view type) {
+    const bool found = next < steps.size() && text_field(*steps[next], "type") == type;
+    next += found ? 1 : 0;
+    return found;
+  };
+  Decoder& out = spec.decoder;
+  out.byte_level = take("ByteLevel");
+  if (!out.byte_level) {
+    TAKT_RETURN_IF_ERROR(read_space_decoder(*steps[next++], out));
+    out.byte_fallback = take("ByteFallback");
+    if (take("Fuse") && out.strip == Decoder::Strip::kNothing && take("Strip")) {
+      const Json& strip = *steps[next - 1];
+      const bool one_space = text_field(strip, "content") == " " && field(strip, "start") == 1;
+      if (!one_space || field(strip, "stop") != 0)
+        return unsupported("a Strip of anything but one leading space");
+      out.strip = Decoder::Strip::kLeadingSpace;
+    }
+  }
+  if (next == steps.size()) return {};
+  return unsupported("type " + quote(text_field(*steps[next], "type")) + " at that place");
+}
+
+// The token is a string, or an object in older files.
+Result<std::optional<std::string>> read_text_end(const Json& config, const std::string& name,
+                                                 bool added, const std::string& usual) {
+  TAKT_RETURN_IF_ERROR(read_flag(config, "add_" + name, added));
+  const Json& token = field(config, name);
+  std::optional<std::string> content;
+  if (added && !config.contains(name)) content = usual;
+  if (added && !token.is_null()) {
+    content = token.is_object() ? text_field(token, "content") : text_field(config, name);
+  }
+  return content;
 }
 
 }  // namespace
 
 Result<TokenizerSpec> read_tokenizer_json(const std::filesystem::path& path) {
-  TAKT_ASSIGN_OR_RETURN(const std::string text, read_file(path));
   TokenizerSpec spec;
-  Json root;
-  Reader reader(root, spec.bpe);
-  if (!Json::sax_parse(text, &reader)) return invalid_argument(reader.error());
+  TAKT_ASSIGN_OR_RETURN(const Json root, read_json(path, spec.bpe));
 
   // Truncation and padding are left unread: a prompt is never cut or padded.
   using ReadStage = Status (*)(const Json&, TokenizerSpec&);
@@ -383,6 +363,22 @@ Result<TokenizerSpec> read_tokenizer_json(const std::filesystem::path& path) {
       return status.within(name);
   }
   return spec;
+}
+
+// transformers 4 wrote these flags, and its Llama class alone obeyed them. Version 5 writes none.
+Result<std::optional<TextEnds>> read_text_ends(const std::filesystem::path& path) {
+  std::optional<TextEnds> ends;
+  BpeSpec unused;
+  const Result<Json> config = read_json(path, unused);
+  if (config.status().code() == StatusCode::kNotFound) return ends;
+  if (!config.ok()) return config.status();
+  const bool has_flags = config->contains("add_bos_token") || config->contains("add_eos_token");
+  if (has_flags && text_field(*config, "tokenizer_class").starts_with("LlamaTokenizer")) {
+    ends.emplace();
+    TAKT_ASSIGN_OR_RETURN(ends->bos, read_text_end(*config, "bos_token", true, "<s>"));
+    TAKT_ASSIGN_OR_RETURN(ends->eos, read_text_end(*config, "eos_token", false, "</s>"));
+  }
+  return ends;
 }
 
 }  // namespace takt

@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "added_tokens.h"
+#include "decoder.h"
+#include "normalizer.h"
 #include "pre_tokenizer.h"
 #include "takt/core/ids.h"
 #include "takt/core/status.h"
@@ -18,6 +20,8 @@ struct BpeSpec {
   std::vector<std::pair<std::string, TokenId>> vocabulary;
   std::vector<std::pair<std::string, std::string>> merges;  // in order of rank
   std::optional<std::string> unknown;
+  bool byte_level = false;     // merging starts from bytes, and not from characters
+  bool byte_fallback = false;  // a character that the vocabulary lacks becomes <0xE9> and the like
   bool fuse_unknown = false;
   bool ignore_merges = false;  // a word that is in the vocabulary is taken whole
 };
@@ -25,13 +29,23 @@ struct BpeSpec {
 // What tokenizer.json says, stage by stage.
 struct TokenizerSpec {
   std::vector<AddedToken> added_tokens;  // without their ids
-  bool nfc = false;
+  Normalizer normalizer;
   PreTokenizer pre_tokenizer;
   BpeSpec bpe;
   std::vector<TokenId> prefix;  // the post-processor's special tokens
   std::vector<TokenId> suffix;
+  Decoder decoder;
 };
 
 Result<TokenizerSpec> read_tokenizer_json(const std::filesystem::path& path);
+
+// The tokens that go around a text, in place of the post-processor's.
+struct TextEnds {
+  std::optional<std::string> bos;
+  std::optional<std::string> eos;
+};
+
+// Nothing if tokenizer_config.json is absent, or leaves the matter to tokenizer.json.
+Result<std::optional<TextEnds>> read_text_ends(const std::filesystem::path& path);
 
 }  // namespace takt

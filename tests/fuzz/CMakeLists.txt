@@ -12,3 +12,6 @@ takt_fuzzer(safetensors model/file.cpp model/json_object.cpp model/safetensors.c
 takt_fuzzer(request http/fields.cpp http/reply.cpp http/requests.cpp service/chat_prompt.cpp
             service/json.cpp service/validate.cpp text/*.cpp text/jinja/*.cpp)
 target_link_libraries(request_fuzzer PRIVATE fmt)
+takt_fuzzer(tokenizer text/added_tokens.cpp text/bpe.cpp text/decoder.cpp text/detokenizer.cpp
+            text/nfc.cpp text/normalizer.cpp text/pattern.cpp text/pre_tokenizer.cpp
+            text/tokenizer.cpp text/tokenizer_json.cpp text/utf8.cpp)

@@ -124,6 +124,44 @@ def styles() -> dict[str, Json]:
     return result
 
 
+def metaspace(**fields: str | bool) -> Json:
+    return {"type": "Metaspace", "replacement": "▁"} | fields
+
+
+def replace(old: str, new: str) -> Json:
+    return {"type": "Replace", "pattern": {"String": old}, "content": new}
+
+
+def decoders(*members: Json) -> Json:
+    return {"decoder": {"type": "Sequence", "decoders": list(members)}}
+
+
+UNSPACE = [replace("▁", " "), {"type": "ByteFallback"}, {"type": "Fuse"}]
+
+
+def sentencepiece_styles() -> dict[str, Json]:
+    """Each is a JSON merge patch for the SentencePiece-style base."""
+    spaces = [{"type": "Prepend", "prepend": "▁"}, replace(" ", "▁")]
+    llama2: Json = {"normalizer": {"type": "Sequence", "normalizers": spaces}}
+    specials = [added(name, "special", "normalized") for name in ("<s>", "</s>")]
+    some_bytes = {"vocab": dict.fromkeys(["<0xF0>", "<0x04>", "<0x06>"])}
+    old = metaspace(add_prefix_space=True)
+    never = metaspace(prepend_scheme="never", split=False)
+    first = metaspace(prepend_scheme="first", split=False)
+    return {
+        "llama2": llama2,
+        "llama2_normalized_specials": llama2 | {"added_tokens": [*specials, added("two words")]},
+        "mistral": {"pre_tokenizer": first},
+        "always": {"pre_tokenizer": metaspace(prepend_scheme="always", split=True)},
+        "never": {"pre_tokenizer": never} | decoders(*UNSPACE),
+        "old_metaspace": {"pre_tokenizer": old} | decoders(old),
+        "digits_first": steps({"type": "Digits", "individual_digits": True}, first)
+        | decoders(never, {"type": "ByteFallback"}),
+        "no_fallback": llama2 | {"model": {"byte_fallback": False, "fuse_unk": False}},
+        "some_fallback": llama2 | {"model": some_bytes},
+    }
+
+
 def merge_patch(target: Json, patch: Json) -> Json:
     result = dict(target)
     for key, value in patch.items():
@@ -152,17 +190,54 @@ def train_base(texts: list[str], size: int) -> Json:
     return merge_patch(json.loads(tokenizer.to_str()), {"decoder": byte_level()})
 
 
+def train_sentencepiece_base(texts: list[str], size: int) -> Json:
+    """The alphabet is cut short, which leaves the rarer characters to the byte tokens."""
+    tokenizer = Tokenizer(models.BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=True))
+    specials = ["<s>", "</s>", "<unk>"]
+    trainer = trainers.BpeTrainer(
+        vocab_size=size,
+        special_tokens=specials + [f"<0x{byte:02X}>" for byte in range(256)],
+        max_token_length=6,
+        show_progress=False,
+    )
+    common = [
+        "".join(c if " " <= c <= "\x7f" or c in "é鬱の" else "\0" for c in text) for text in texts
+    ]
+    parts = [part.replace(" ", "▁") for text in common for part in f" {text}".split("\0")]
+    tokenizer.train_from_iterator(parts, trainer)
+    strip = {"type": "Strip", "content": " ", "start": 1, "stop": 0}
+    patch = decoders(*UNSPACE, strip) | {
+        "added_tokens": [added(name, "special") for name in specials],
+        "post_processor": template("<s>", "A"),
+    }
+    return merge_patch(json.loads(tokenizer.to_str()), patch)
+
+
+def sentencepiece_goldens(base: Json, rng: random.Random) -> Json:
+    goldens = {}
+    for name, patch in sentencepiece_styles().items():
+        tokenizer = Tokenizer.from_str(json.dumps(merge_patch(base, patch)))
+        golden: Json = {"patch": patch} | expectations(tokenizer)
+        # Without byte tokens, since Hugging Face replaces invalid bytes in its own way.
+        noise = [1, 9999] + [rng.randrange(259, 520) for _ in range(30)]
+        rows = [golden["ids"][index] for index in (1, 3, 7, 14)]
+        goldens[name] = golden | {"decodings": decodings(tokenizer, [noise, *rows])}
+    return goldens
+
+
 def expectations(tokenizer: Tokenizer) -> Json:
     ids = [tokenizer.encode(text).ids for text in TEXTS]
     return {"ids": ids, "bare": tokenizer.encode(TEXTS[2], add_special_tokens=False).ids}
 
 
 def decodings(tokenizer: Tokenizer, ids: list[list[int]]) -> list[Json]:
+    # Left out by id, since skip_special_tokens misses those that the normalizer respells.
+    specials = {i for i, token in tokenizer.get_added_tokens_decoder().items() if token.special}
     return [
         {
             "ids": row,
             "kept": tokenizer.decode(row, skip_special_tokens=False),
-            "skipped": tokenizer.decode(row, skip_special_tokens=True),
+            "skipped": tokenizer.decode([i for i in row if i not in specials]),
         }
         for row in ids
     ]
@@ -188,6 +263,9 @@ def main() -> None:
     noises = [[rng.randrange(limit) for _ in range(40)] for limit in (260, 260, 49152)]
     write("base.json", base)
     write("styles.json", goldens)
+    sentencepiece_base = train_sentencepiece_base(TEXTS, 500)
+    write("sentencepiece_base.json", sentencepiece_base)
+    write("sentencepiece_styles.json", sentencepiece_goldens(sentencepiece_base, rng))
     write("texts.json", {"texts": TEXTS})
     write("smollm2.json", expectations(real) | {"decodings": decodings(real, noises)})
 

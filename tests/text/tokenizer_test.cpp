@@ -5,6 +5,7 @@
 #include <gtest/gtest.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -14,6 +15,8 @@
 #include <string>
 #include <utility>
 #include <vector>
+
+#include "takt/text/detokenizer.h"
 
 namespace takt {
 namespace {
@@ -26,13 +29,16 @@ using Loaded = Result<std::unique_ptr<Tokenizer>>;
 Json golden(const std::string& name) { return Json::parse(std::ifstream("text/data/" + name)); }
 
 fs::path scratch_file() {
-  return fs::temp_directory_path() / ("takt-" + std::to_string(getpid()) + "-tokenizer.json");
+  return fs::temp_directory_path() / ("takt-text-" + std::to_string(getpid())) / "tokenizer.json";
 }
 
-Loaded load_text(const std::string& text) {
+Loaded load_text(const std::string& text, const std::string& config = "") {
+  const fs::path folder = scratch_file().parent_path();
+  fs::create_directory(folder);
   std::ofstream(scratch_file()) << text;
+  if (!config.empty()) std::ofstream(folder / "tokenizer_config.json") << config;
   Loaded tokenizer = Tokenizer::load(scratch_file());
-  fs::remove(scratch_file());
+  fs::remove_all(folder);
   return tokenizer;
 }
 
@@ -46,6 +52,13 @@ Loaded load_patched(const Json& patch) {
 std::unique_ptr<Tokenizer> load_style(const std::string& name) {
   static const Json styles = golden("styles.json");
   return *load_patched(styles.at(name).at("patch"));
+}
+
+Loaded load_sentencepiece(const std::string& style, const std::string& config = "") {
+  static const Json styles = golden("sentencepiece_styles.json");
+  Json file = golden("sentencepiece_base.json");
+  file.merge_patch(styles.at(style).at("patch"));
+  return load_text(file.dump(), config);
 }
 
 // A patch that splits by `pattern` before ByteLevel.
@@ -223,6 +236,71 @@ TEST(Tokenizer, ExponentialPatternIsAnErrorNotAHang) {
             StatusCode::kInvalidArgument);
 }
 
+TEST(SentencePiece, EachStyleEqualsHuggingFace) {
+  const Json styles = golden("sentencepiece_styles.json");
+  ASSERT_EQ(styles.size(), 9);
+  for (const auto& [name, expected] : styles.items()) {
+    SCOPED_TRACE(name);
+    const Loaded tokenizer = load_sentencepiece(name);
+    ASSERT_TRUE(tokenizer.ok()) << tokenizer.status().message();
+    expect_golden(**tokenizer, expected);
+  }
+}
+
+TEST(SentencePiece, OnlyAContinuationKeepsItsFirstSpace) {
+  const auto tokenizer = *load_sentencepiece("llama2");
+  const auto stream = [&](bool continues_text, Detokenizer::SpecialTokens special_tokens) {
+    Detokenizer detokenizer(*tokenizer, continues_text, special_tokens);
+    const Tokens tokens = *tokenizer->encode("two  three🦊", true);  // <s>, then ▁two
+    std::string text;
+    for (const TokenId token : tokens) text += detokenizer.push(token);
+    return text + detokenizer.finish();
+  };
+  EXPECT_EQ(stream(true, Detokenizer::SpecialTokens::kSkip), " two  three🦊");
+  EXPECT_EQ(stream(false, Detokenizer::SpecialTokens::kSkip), "two  three🦊");
+  EXPECT_EQ(stream(false, Detokenizer::SpecialTokens::kKeep), "<s> two  three🦊");
+}
+
+TEST(SentencePiece, SpecialTokensStayTextInPlainRanges) {
+  for (const char* style : {"llama2", "llama2_normalized_specials", "mistral"}) {
+    const auto tokenizer = *load_sentencepiece(style);
+    const std::vector<ByteRange> plain = {{4, 16}};
+    const Tokens tokens = *tokenizer->encode("<s> a b </s> <s> </s>", false, plain);
+    EXPECT_EQ(std::ranges::count_if(tokens, [&](TokenId id) { return tokenizer->is_special(id); }),
+              2);
+    EXPECT_EQ(tokens.front(), 0) << style;
+    EXPECT_EQ(tokens.back(), 1) << style;
+  }
+}
+
+TEST(SentencePiece, EncodesMegabyteRuns) {
+  const auto tokenizer = *load_sentencepiece("mistral");
+  for (const char* unit : {"a", " ", "鬱蒼", "two words "}) {
+    const std::string text = "x" + repeat(unit, 1 << 20);
+    EXPECT_TRUE(tokenizer->decode(*tokenizer->encode(text, true), true) == text) << unit;
+  }
+}
+
+TEST(TokenizerConfig, TheLlamaClassDecidesTheEnds) {
+  const std::string llama = R"({"tokenizer_class": "LlamaTokenizerFast", )";
+  const std::vector<std::pair<std::string, Tokens>> cases = {
+      {llama + R"("add_bos_token": false})", {}},
+      {llama + R"("add_eos_token": true})", {0, 1}},
+      {llama + R"("add_bos_token": true, "bos_token": {"content": "<unk>"}})", {2}},
+      {llama + R"("add_bos_token": true, "bos_token": null})", {}},
+      {llama + R"("bos_token": "<unk>"})", {0}},
+      {R"({"tokenizer_class": "PreTrainedTokenizerFast", "add_bos_token": false})", {0}},
+  };
+  for (const auto& [config, ends] : cases) {
+    EXPECT_EQ(*(*load_sentencepiece("llama2", config))->encode("", true), ends) << config;
+  }
+  expect_refused(
+      load_sentencepiece("llama2", llama + R"("add_bos_token": true, "bos_token": "<b>"})"),
+      R"(lacks the token "<b>")");
+  const std::string message = load_sentencepiece("llama2", "{").status().message();
+  EXPECT_NE(message.find("tokenizer_config.json: not valid JSON"), std::string::npos) << message;
+}
+
 TEST(TokenizerFile, RefusesByName) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {R"({"model": {"type": "Unigram", "vocab": [["a", 0.5]]}})", R"(model: type "Unigram")"},
@@ -243,8 +321,14 @@ TEST(TokenizerFile, RefusesByName) {
       {R"({"model": {"merges": ["~ ~"]}})", "not in the vocabulary"},
       {R"({"added_tokens": [7]})", "added_tokens: content"},
       {R"({"normalizer": {"type": "NFKC"}})", R"(normalizer: type "NFKC")"},
-      {R"({"pre_tokenizer": {"type": "Metaspace"}})", R"(pre_tokenizer: type "Metaspace")"},
-      {R"({"pre_tokenizer": null})", "leaving out ByteLevel"},
+      {R"({"normalizer": {"type": "Replace", "pattern": {"Regex": " +"}, "content": " "}})",
+       "a Replace whose pattern"},
+      {R"({"normalizer": {"type": "Sequence", "normalizers": [{"type": "NFC"}, {"type": "NFC"}]}})",
+       "a second NFC"},
+      {R"({"pre_tokenizer": {"type": "Whitespace"}})", R"(pre_tokenizer: type "Whitespace")"},
+      {R"({"pre_tokenizer": {"type": "Metaspace"}})", "replacement must be one character"},
+      {R"({"pre_tokenizer": {"type": "Metaspace", "replacement": "_", "prepend_scheme": "odd"}})",
+       R"(prepend_scheme "odd")"},
       {R"({"pre_tokenizer": {"type": "Sequence",
            "pretokenizers": [{"type": "ByteLevel"}, {"type": "Digits"}]}})",
        "after ByteLevel"},
@@ -256,7 +340,10 @@ TEST(TokenizerFile, RefusesByName) {
            "single": [{"SpecialToken": {"id": "x"}}, {"Sequence": {}}],
            "special_tokens": {"x": {"ids": [9999]}}}})",
        "no token has the id 9999"},
-      {R"({"decoder": {"type": "Fuse"}})", R"(decoder: type "Fuse")"},
+      {R"({"decoder": {"type": "Fuse"}})", R"(decoder: starting with type "Fuse")"},
+      {R"({"decoder": {"type": "Sequence", "decoders": [{"type": "Metaspace", "replacement": "_"},
+           {"type": "Strip"}]}})",
+       R"(type "Strip" at that place)"},
       {R"({"decoder": null})", "decoder: "},
   };
   for (const auto& [patch, cause] : cases) expect_refused(load_patched(Json::parse(patch)), cause);
@@ -278,10 +365,11 @@ TEST(TokenizerFile, RefusesDamagedFiles) {
   expect_refused(Tokenizer::load(scratch_file()), "no such file");
   EXPECT_FALSE(Tokenizer::load("text/data").ok());
 
+  fs::create_directory(scratch_file().parent_path());
   std::ofstream(scratch_file()) << "{";
   fs::resize_file(scratch_file(), size_t{129} << 20);
   expect_refused(Tokenizer::load(scratch_file()), "larger than 128 MiB");
-  fs::remove(scratch_file());
+  fs::remove_all(scratch_file().parent_path());
 }
 
 }  // namespace

@@ -24,7 +24,8 @@ struct ByteRange {
 // number of threads may share one.
 class Tokenizer {
  public:
-  // Reads a byte-level BPE tokenizer. A file with any other component is refused by its name.
+  // Reads a byte-level or SentencePiece-style BPE tokenizer, and the tokenizer_config.json beside
+  // it if there is one. A file with any other component is refused by its name.
   static Result<std::unique_ptr<Tokenizer>> load(const std::filesystem::path& tokenizer_json);
 
   // The stand-in for a model without a tokenizer: each byte is its own token. So that the output
