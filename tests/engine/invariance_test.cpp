@@ -7,7 +7,9 @@
 #include <bit>
 #include <cstdint>
 #include <cstdlib>
+#include <iterator>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -45,14 +47,16 @@ Request make_request(RequestId id, int32_t prompt_length, int32_t max_tokens) {
   return request;
 }
 
-std::vector<uint32_t> bits(const History& history) {
+std::vector<uint32_t> bits(std::span<const TokenLogprob> logprobs) {
   std::vector<uint32_t> words;
-  for (const TokenLogprob& entry : history.output.logprobs) {
+  for (const TokenLogprob& entry : logprobs) {
     words.push_back(entry.token);
     words.push_back(std::bit_cast<uint32_t>(entry.logprob));
   }
   return words;
 }
+
+std::vector<uint32_t> bits(const History& history) { return bits(history.output.logprobs); }
 
 struct Outcome {
   History subject;
@@ -177,6 +181,23 @@ class Trial {
     EXPECT_EQ(bits(outcome.subject), bits(alone_)) << "preempted, with caching " << caching;
   }
 
+  // The answer comes back as part of a prompt, after the first request has cached its blocks.
+  void check_scored(int32_t max_num_seqs) {
+    SchedulerConfig config = kRoomy;
+    config.max_num_seqs = max_num_seqs;
+    Request earlier = subject_;
+    earlier.id = 1;
+    Request echo = subject_;
+    std::ranges::copy(alone_.output.tokens, std::back_inserter(echo.prompt));
+    echo.prompt_logprobs = true;
+    echo.max_tokens = 1;
+    const Outcome outcome = machine_.run(config, {{earlier}, {make_request(2, 3, 8), echo}});
+    const std::span scores(outcome.subject.output.scores);
+    ASSERT_EQ(scores.size(), (echo.prompt.size() - 1) * 6);
+    EXPECT_EQ(bits(scores.last(alone_.output.logprobs.size())), bits(alone_))
+        << "scored with " << max_num_seqs << " samples a step";
+  }
+
  private:
   std::string folder_;
   int32_t prompt_blocks_;
@@ -198,6 +219,7 @@ TEST(Invariance, TinyModel) {
   for (const int32_t block_size : {32, 256}) trial.check_on(2, block_size);
   for (const int32_t blocks : {1, 7, 18}) trial.check_cached(blocks);
   for (const bool caching : {false, true}) trial.check_preempted(caching);
+  for (const int32_t max_num_seqs : {1, 7, 32}) trial.check_scored(max_num_seqs);
 }
 
 TEST(Invariance, RealModel) {

@@ -5,6 +5,7 @@
 
 #include "tests/ops/rig.h"
 #include "tests/ops/suite.h"
+#include "tests/support/must.h"
 #include "tests/support/steps.h"
 
 namespace takt {
@@ -19,6 +20,7 @@ struct Layout {
   int32_t kv_heads;
   int32_t head_size;
   int32_t block_size;
+  bool head_norms = false;
 };
 
 struct Chunk {
@@ -43,6 +45,17 @@ int32_t qkv_width(const OpsConfig& config) {
   return (config.heads + (2 * config.kv_heads)) * config.head_size;
 }
 
+struct Gains {
+  std::vector<float> values;
+  Vector packed;
+};
+
+Gains gains_for(Rig& rig, Layout layout) {
+  if (!layout.head_norms) return {};
+  const Table values = round_to_bf16(rig.random(1, layout.head_size));
+  return {values.values, must(rig.ops().pack_vector(to_tensor(values)))};
+}
+
 // Feeds sequences through one layer, on the device and in the reference. Every other slot of the
 // cache, in both layers, holds NaN.
 class Sequences {
@@ -50,10 +63,11 @@ class Sequences {
   Sequences(const Device& device, Layout layout, const std::vector<int32_t>& lengths)
       : config_(config_for(layout, std::max(std::ranges::max(lengths), 512))),
         rig_(device, config_),
+        key_gains_(gains_for(rig_, layout)),
         layer_(layout.head_size == 64 ? 1 : 0),
         tables_(shuffled_tables(lengths, layout.block_size)),
         positions_(lengths.size()),
-        contexts_(lengths.size(), reference::Context(config_)),
+        contexts_(lengths.size(), reference::Context(config_, key_gains_.values)),
         qkv_(rig_.allocate(Rows::kTokens, qkv_width(config_))),
         nan_(rig_.allocate(Rows::kTokens, qkv_width(config_))),
         out_(rig_.allocate(Rows::kTokens, query_width(config_))) {
@@ -68,7 +82,8 @@ class Sequences {
   void store(int32_t sequence, int32_t tokens) {
     for (; tokens > 0; tokens -= config_.max_tokens) {
       const Step step = prepare({{sequence, std::min(tokens, config_.max_tokens)}});
-      rig_.run(step, [&] { rig_.ops().rotate_and_store(qkv_, layer_, {}); });
+      rig_.run(step,
+               [&] { rig_.ops().rotate_and_store(qkv_, layer_, {.key = key_gains_.packed}); });
     }
   }
 
@@ -84,7 +99,7 @@ class Sequences {
     const Step step = prepare(chunks);
     rig_.write_nan(out_);
     rig_.run(step, [&] {
-      rig_.ops().rotate_and_store(qkv_, layer_, {});
+      rig_.ops().rotate_and_store(qkv_, layer_, {.key = key_gains_.packed});
       rig_.ops().rotate_and_store(nan_, 1 - layer_, {});
       rig_.ops().attend(qkv_, layer_, out_);
     });
@@ -163,6 +178,7 @@ class Sequences {
 
   OpsConfig config_;
   Rig rig_;
+  Gains key_gains_;  // aim() needs the queries left as they are
   int32_t layer_;
   std::vector<std::vector<BlockId>> tables_;
   std::vector<int32_t> positions_;
@@ -173,8 +189,9 @@ class Sequences {
   int steps_ = 0;
 };
 
-TEST_P(OpSuite, RotatesQueriesAtNearAndFarPositions) {
-  for (const Layout layout : {Layout{3, 1, 64, 256}, {2, 2, 128, 256}}) {
+TEST_P(OpSuite, NormalisesAndRotatesQueriesAtNearAndFarPositions) {
+  for (const Layout layout :
+       {Layout{3, 1, 64, 256}, {2, 2, 128, 256}, {3, 1, 64, 256, true}, {66, 2, 128, 256, true}}) {
     const OpsConfig config = config_for(layout, 33000);
     const std::array starts = {0, 250, 4090, 32990};
     constexpr int32_t kTokens = 10;
@@ -183,20 +200,23 @@ TEST_P(OpSuite, RotatesQueriesAtNearAndFarPositions) {
     const auto tables = shuffled_tables(lengths, config.block_size);
 
     Rig rig(GetParam(), config);
+    const Gains gains = gains_for(rig, layout);
+    const HeadNorms norms = {.query = gains.packed, .key = gains_for(rig, layout).packed};
     const Buffer qkv = rig.allocate(Rows::kTokens, qkv_width(config));
     rig.start(1 + 2 + 17 + 129);
-    const Table rows = rig.random(4 * kTokens, qkv.width);
+    Table rows = rig.random(4 * kTokens, qkv.width);
+    for (float& value : rows.row(1)) value *= 0x1p-9F;  // small enough for epsilon to matter
     Step step;
     Expected expected(0, query_width(config));
     for (size_t i = 0; i < starts.size(); ++i) {
       add_segment(step, rig.random_tokens(kTokens), starts[i], tables[i], config.block_size);
       for (int32_t position = starts[i]; position < lengths[i]; ++position) {
-        rotate(config, rows.row(expected.rows++).first(expected.width), position, rig.rounding(),
-               expected.values);
+        norm_and_rotate(config, rows.row(expected.rows++).first(expected.width), gains.values,
+                        position, rig.rounding(), expected.values);
       }
     }
     rig.write(qkv, rows);
-    rig.run(step, [&] { rig.ops().rotate_and_store(qkv, 0, {}); });
+    rig.run(step, [&] { rig.ops().rotate_and_store(qkv, 0, norms); });
     EXPECT_EQ(mismatches(rig.read(qkv, rows.rows), expected), "")
         << "head size " << config.head_size;
   }
@@ -217,6 +237,16 @@ TEST_P(OpSuite, AttendsInMixedBatches) {
     sequences.attend({{3, 1}, {2, 130}, {1, 1}, {4, 16}, {0, 1}});
     sequences.attend({{0, 1}, {1, 1}, {2, 1}, {3, 1}, {4, 1}});
     sequences.attend({{4, 1}, {3, 2}, {1, 1}});
+  }
+}
+
+// Qwen's groups of heads are not powers of two either.
+TEST_P(OpSuite, AttendsOverNormalisedKeys) {
+  for (const Layout layout : {Layout{7, 1, 64, 16, true}, {10, 2, 128, 64, true}}) {
+    Sequences sequences(GetParam(), layout, {70, 22});
+    sequences.store(0, 60);
+    sequences.attend({{0, 9}, {1, 21}});
+    sequences.attend({{1, 1}, {0, 1}});
   }
 }
 

@@ -40,13 +40,16 @@ void scale_row(Table& table, int32_t row, float factor) {
   for (float& value : table.row(row)) value *= factor;
 }
 
-void check_linear(const Device& device, Shape shape, Rows kind, Precision precision) {
+void check_linear(const Device& device, Shape shape, Rows kind, Precision precision,
+                  bool has_bias = false) {
   Rig rig(device, small_config());
   const int32_t most = kind == Rows::kTokens ? rig.config().max_tokens : rig.config().max_sequences;
   const Table weights = rig.random_weights(shape.outputs, shape.inputs);
   const Table values = rig.random(most, shape.inputs);
-  const Expected expected = reference::linear(values, weights, rig.rounding(precision));
-  const Matrix matrix = rig.pack(weights);
+  const Table bias = round_to_bf16(rig.random(has_bias ? 1 : 0, shape.outputs));
+  const Expected expected = linear(values, weights, rig.rounding(precision), bias.values);
+  Matrix matrix = rig.pack(weights);
+  if (has_bias) matrix.bias = must(rig.ops().pack_vector(to_tensor(bias)));
   const Buffer in = rig.allocate(kind, shape.inputs);
   const Buffer out = rig.allocate(kind, shape.outputs, precision);
   rig.start();
@@ -75,6 +78,13 @@ TEST_P(OpSuite, LinearIntoFloatsWithAnOddOutputCount) {
   for (const Shape shape : {Shape{3, 64}, {131, 576}, {1001, 136}}) {
     check_linear(GetParam(), shape, Rows::kSamples, Precision::kFull);
   }
+}
+
+TEST_P(OpSuite, LinearAddsABias) {
+  for (const Shape shape : {Shape{264, 72}, {24, 2056}}) {
+    check_linear(GetParam(), shape, Rows::kTokens, Precision::kWorking, /*has_bias=*/true);
+  }
+  check_linear(GetParam(), {131, 72}, Rows::kSamples, Precision::kFull, /*has_bias=*/true);
 }
 
 TEST_P(OpSuite, GatedLinearOnRaggedShapes) {

@@ -92,11 +92,18 @@ Expected norm(const Table& in, std::span<const float> gains, double epsilon, dou
   return out;
 }
 
-Expected linear(const Table& in, const Table& weights, double rounding) {
+Expected linear(const Table& in, const Table& weights, double rounding,
+                std::span<const float> bias) {
   Expected out(in.rows, weights.rows);
   for (int32_t row = 0; row < in.rows; ++row) {
     for (int32_t i = 0; i < weights.rows; ++i) {
-      out.row(row)[i] = rounded(dot(in.row(row), weights.row(i)), rounding);
+      Bounded sum = dot(in.row(row), weights.row(i));
+      if (!bias.empty()) {
+        // One more term, which may be added first or last.
+        const double own_error = in.width * kAddError * std::abs(bias[i]);
+        sum = rounded({sum.value + bias[i], sum.error + own_error}, kAddError);
+      }
+      out.row(row)[i] = rounded(sum, rounding);
     }
   }
   return out;
@@ -134,10 +141,34 @@ void rotate(const OpsConfig& config, std::span<const float> heads, int32_t posit
   }
 }
 
+void norm_and_rotate(const OpsConfig& config, std::span<const float> heads,
+                     std::span<const float> gains, int32_t position, double rounding,
+                     std::vector<Bounded>& out) {
+  if (gains.empty()) {
+    rotate(config, heads, position, rounding, out);
+    return;
+  }
+  Table in(static_cast<int32_t>(heads.size()) / config.head_size, config.head_size);
+  std::ranges::copy(heads, in.values.begin());
+  // One rounding is the device's, and the other is ours, just below.
+  const Expected normed = norm(in, gains, config.norm_epsilon, 2 * kFloatError);
+  std::ranges::transform(normed.values, in.values.begin(),
+                         [](Bounded x) { return static_cast<float>(x.value); });
+  const size_t first = out.size();
+  rotate(config, in.values, position, 0, out);
+  for (size_t i = 0; i < heads.size(); ++i) {
+    const size_t partner = i - (i % in.width) + ((i + (in.width / 2)) % in.width);
+    Bounded& x = out[first + i];
+    x.error += (normed.values[i].error + normed.values[partner].error) * config.rope_scale;
+    x = rounded(x, rounding);
+  }
+}
+
 void Context::store(std::span<const float> qkv) {
   const size_t width = offset(1, 0);
   const size_t first = keys_.size();
-  rotate(config_, qkv.last(2 * width).first(width), static_cast<int32_t>(first / width), 0, keys_);
+  norm_and_rotate(config_, qkv.last(2 * width).first(width), key_gains_,
+                  static_cast<int32_t>(first / width), 0, keys_);
   // A key's bf16 value is known exactly, unless its error straddles a rounding boundary.
   for (Bounded& key : std::span(keys_).subspan(first)) {
     const double low = bf16(key.value - key.error);

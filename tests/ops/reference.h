@@ -48,17 +48,24 @@ Table round_to_bf16(Table values);
 // `rounding` is the relative error of the output's precision, or of the working precision.
 Table add(const Table& residual, const Table& delta);
 Expected norm(const Table& in, std::span<const float> gains, double epsilon, double rounding);
-Expected linear(const Table& in, const Table& weights, double rounding);
+Expected linear(const Table& in, const Table& weights, double rounding,
+                std::span<const float> bias = {});
 Expected gated_linear(const Table& in, const Table& gate, const Table& up, double rounding);
 
 // Turns each head in `heads`, and appends the result. A negative position turns them back.
 void rotate(const OpsConfig& config, std::span<const float> heads, int32_t position,
             double rounding, std::vector<Bounded>& out);
 
+// The same, after an RMSNorm of each head in float32, unless `gains` is empty.
+void norm_and_rotate(const OpsConfig& config, std::span<const float> heads,
+                     std::span<const float> gains, int32_t position, double rounding,
+                     std::vector<Bounded>& out);
+
 // One layer of one sequence's KV cache.
 class Context {
  public:
-  explicit Context(OpsConfig config) : config_(std::move(config)) {}
+  explicit Context(OpsConfig config, std::vector<float> key_gains = {})
+      : config_(std::move(config)), key_gains_(std::move(key_gains)) {}
 
   // Takes the next position's row of queries, keys and values.
   void store(std::span<const float> qkv);
@@ -72,6 +79,7 @@ class Context {
   std::vector<Bounded> softmax(std::span<const float> query, int32_t position, int32_t head) const;
 
   OpsConfig config_;
+  std::vector<float> key_gains_;
   std::vector<Bounded> keys_;  // [position, KV head, head size]
   std::vector<float> values_;
 };

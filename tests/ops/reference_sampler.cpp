@@ -53,6 +53,7 @@ std::vector<TokenId> possible_tokens(const Draw& draw) {
   if (!std::ranges::all_of(draw.logits, [](float x) { return std::isfinite(x); })) {
     return {kNoToken};
   }
+  if (draw.forced != kNoToken) return {draw.forced};
   const std::vector<float> logits = adjusted_logits(draw);
   const auto largest = std::ranges::max_element(logits);
   if (draw.sampling.temperature == 0) return {static_cast<TokenId>(largest - logits.begin())};

@@ -15,6 +15,7 @@ struct Draw {
   std::vector<LogitBias> biases;
   std::vector<TokenId> prompt = {0};
   std::vector<TokenId> output;
+  TokenId forced = kNoToken;
 };
 
 // What Sampling prescribes, by sorting. There is more than one token only where float32 cannot

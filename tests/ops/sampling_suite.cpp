@@ -103,6 +103,7 @@ class Sampler {
       Sample& sample = add_sample(step, late - 1, draws[i].biases);
       sample.prompt_length = static_cast<int32_t>(draws[i].prompt.size());
       sample.sampling = draws[i].sampling;
+      sample.forced = draws[i].forced;
       rows.push_back(draws[i].logits);
     }
     rig_.write(logits_, one_row_each(rows));
@@ -267,6 +268,26 @@ TEST_P(OpSuite, LogprobsAreOfTheLogitsAsTheyCame) {
   const std::array ranked = {130, 9, 3, 64, 0, 1};
   for (size_t i = 0; i < ranked.size(); ++i) EXPECT_EQ(result.top.at(i).token, ranked.at(i));
   EXPECT_EQ(logprob_mismatches(draw, result), "");
+}
+
+TEST_P(OpSuite, AForcedTokenIsScoredHoweverUnlikely) {
+  const Sampling sampling = {.top_k = 1, .repetition_penalty = 2, .logprobs = 3};
+  std::vector<Draw> draws;
+  for (const TokenId token : {0, 9, 77, 130}) {
+    draws.push_back({.logits = logits_for({{130, 0.5F}, {0, 0.125F}, {9, 0.375F}}),
+                     .sampling = sampling,
+                     .biases = {{token, -kInfinity}},
+                     .forced = token});
+  }
+  Sampler sampler(GetParam());
+  const std::vector<SampleResult> results = sampler.results(draws);
+  for (size_t i = 0; i < draws.size(); ++i) {
+    EXPECT_EQ(results.at(i).token, draws[i].forced);
+    EXPECT_EQ(logprob_mismatches(draws[i], results.at(i)), "");
+  }
+  EXPECT_EQ(
+      sampler.tokens({{.logits = logits_with({{7, kNan}}), .sampling = sampling, .forced = 3}}),
+      Tokens{kNoToken});
 }
 
 TEST_P(OpSuite, ARowThatIsNotFiniteFailsAlone) {
