@@ -96,6 +96,10 @@ Result<std::unique_ptr<Model>> load_weights(const path& folder, const ModelConfi
 }
 
 Result<OpsConfig> size_buffers(const ModelConfig& model, Device device, const Settings& settings) {
+  if (model.positions_without_window) {
+    spdlog::warn("the model's sliding window caps its context at {} tokens instead of {}",
+                 model.max_positions, *model.positions_without_window);
+  }
   if (settings.max_model_len > model.max_positions) {
     return invalid_argument(fmt::format("max-model-len is {}, but the model's context is {}",
                                         *settings.max_model_len, model.max_positions));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "family.h"
 #include "file.h"
 #include "json_object.h"
 #include "rope.h"
@@ -19,35 +20,7 @@ constexpr int32_t kMaxHeads = 1024;
 constexpr int32_t kMaxHeadSize = 1024;
 constexpr int32_t kMaxVocabulary = 1 << 21;
 
-// Mistral computes what Llama does, as long as its window covers the whole context.
-Status check_architecture(const JsonObject& json) {
-  TAKT_ASSIGN_OR_RETURN(const std::string type, json.text("model_type"));
-  if (type != "llama" && type != "mistral") {
-    return json.error("model_type", quote(type) + " is not supported; takt runs llama and mistral");
-  }
-  TAKT_ASSIGN_OR_RETURN(const auto names, json.texts("architectures"));
-  for (const std::string& name : names) {
-    // The first Llama conversions have the second spelling.
-    if (name != "LlamaForCausalLM" && name != "LLaMAForCausalLM" && name != "MistralForCausalLM") {
-      return json.error("architectures", quote(name) +
-                                             " is not supported; takt runs LlamaForCausalLM and "
-                                             "MistralForCausalLM");
-    }
-  }
-  return {};
-}
-
-Status check_window(const JsonObject& json, int32_t max_positions) {
-  TAKT_ASSIGN_OR_RETURN(const std::string type, json.text("model_type"));
-  if (type != "mistral" || json.is_null("sliding_window")) return {};
-  TAKT_ASSIGN_OR_RETURN(const int32_t window,
-                        json.integer("sliding_window", 1, kMaxModelPositions, 4096));
-  if (window >= max_positions) return {};
-  return json.error("sliding_window", "a window of " + std::to_string(window) +
-                                          ", less than max_position_embeddings, is not supported");
-}
-
-Status check_features(const JsonObject& json) {
+Status check_features(const JsonObject& json, const Family& family) {
   if (json.has("quantization_config")) {
     return json.error("quantization_config",
                       "quantized checkpoints are not supported; use one in bf16, f16 or f32");
@@ -56,25 +29,31 @@ Status check_features(const JsonObject& json) {
   if (activation != "silu" && activation != "swish") {
     return json.error("hidden_act", quote(activation) + " is not supported; takt has silu");
   }
-  for (const char* key : {"attention_bias", "mlp_bias", "rope_interleaved"}) {
+  for (const std::string key : {"attention_bias", "mlp_bias", "rope_interleaved"}) {
+    // Qwen2 has its biases whatever the field says.
+    if (family.qkv_bias && key == "attention_bias") continue;
     TAKT_ASSIGN_OR_RETURN(const bool is_on, json.boolean(key, false));
     if (is_on) return json.error(key, "only false is supported");
   }
   return {};
 }
 
-Status read_heads(const JsonObject& json, ModelConfig& config) {
+Status read_heads(const JsonObject& json, const Family& family, ModelConfig& config) {
   TAKT_ASSIGN_OR_RETURN(config.heads, json.integer("num_attention_heads", 1, kMaxHeads));
+  const int32_t usual =
+      json.is_null("num_key_value_heads") ? config.heads : family.kv_heads.value_or(config.heads);
   TAKT_ASSIGN_OR_RETURN(config.kv_heads,
-                        json.integer("num_key_value_heads", 1, config.heads, config.heads));
+                        json.integer("num_key_value_heads", 1, config.heads, usual));
   if (config.heads % config.kv_heads != 0) {
-    return json.error("num_key_value_heads", "does not divide num_attention_heads");
+    return json.error("num_key_value_heads", "must divide num_attention_heads, and comes to " +
+                                                 std::to_string(config.kv_heads));
   }
-  if (!json.has("head_dim") && config.hidden_size % config.heads != 0) {
+  if (!json.has("head_dim") && !family.head_size && config.hidden_size % config.heads != 0) {
     return json.error("num_attention_heads", "does not divide hidden_size");
   }
-  TAKT_ASSIGN_OR_RETURN(config.head_size, json.integer("head_dim", 2, kMaxHeadSize,
-                                                       config.hidden_size / config.heads));
+  TAKT_ASSIGN_OR_RETURN(config.head_size,
+                        json.integer("head_dim", 2, kMaxHeadSize,
+                                     family.head_size.value_or(config.hidden_size / config.heads)));
   if (config.head_size % 2 != 0 || config.head_size > kMaxHeadSize) {
     return json.error("head_dim", "must be even and at most " + std::to_string(kMaxHeadSize) +
                                       ", and comes to " + std::to_string(config.head_size));
@@ -82,14 +61,15 @@ Status read_heads(const JsonObject& json, ModelConfig& config) {
   return {};
 }
 
-Status read_shapes(const JsonObject& json, ModelConfig& config) {
+Status read_shapes(const JsonObject& json, const Family& family, ModelConfig& config) {
   TAKT_ASSIGN_OR_RETURN(config.hidden_size, json.integer("hidden_size", 1, kMaxWidth));
   TAKT_ASSIGN_OR_RETURN(config.intermediate_size, json.integer("intermediate_size", 1, kMaxWidth));
   TAKT_ASSIGN_OR_RETURN(config.layers, json.integer("num_hidden_layers", 1, kMaxLayers));
   TAKT_ASSIGN_OR_RETURN(config.vocabulary_size, json.integer("vocab_size", 2, kMaxVocabulary));
-  TAKT_ASSIGN_OR_RETURN(config.max_positions,
-                        json.integer("max_position_embeddings", 2, kMaxModelPositions, 2048));
-  return read_heads(json, config);
+  TAKT_ASSIGN_OR_RETURN(
+      config.max_positions,
+      json.integer("max_position_embeddings", 2, kMaxModelPositions, family.max_positions));
+  return read_heads(json, family, config);
 }
 
 Status add_eos_tokens(const JsonObject& json, int32_t vocabulary_size,
@@ -132,12 +112,12 @@ Status read_sampling(const JsonObject& json, int32_t vocabulary_size, Generation
 
 Result<ModelConfig> read_model_config(const std::filesystem::path& folder) {
   TAKT_ASSIGN_OR_RETURN(const JsonObject json, JsonObject::read(folder / "config.json"));
-  TAKT_RETURN_IF_ERROR(check_architecture(json));
-  TAKT_RETURN_IF_ERROR(check_features(json));
-  ModelConfig config;
-  TAKT_RETURN_IF_ERROR(read_shapes(json, config));
-  TAKT_RETURN_IF_ERROR(check_window(json, config.max_positions));
+  TAKT_ASSIGN_OR_RETURN(const Family family, read_family(json));
+  TAKT_RETURN_IF_ERROR(check_features(json, family));
+  ModelConfig config{.qkv_bias = family.qkv_bias, .head_norms = family.head_norms};
+  TAKT_RETURN_IF_ERROR(read_shapes(json, family, config));
   TAKT_RETURN_IF_ERROR(read_rope(json, config));
+  TAKT_RETURN_IF_ERROR(apply_window(json, family, config));
   TAKT_RETURN_IF_ERROR(add_eos_tokens(json, config.vocabulary_size, config.eos_tokens));
   TAKT_ASSIGN_OR_RETURN(const double epsilon, json.number("rms_norm_eps", 1e-30, 1, 1e-6));
   config.norm_epsilon = static_cast<float>(epsilon);

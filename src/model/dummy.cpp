@@ -43,10 +43,11 @@ class DummyCheckpoint : public Checkpoint {
     return view(run_, run_.get() + window_begin(name), rows, columns);
   }
 
-  // The only vectors are the norms' gains, which start at one.
-  Result<Tensor> vector(const std::string& /*name*/, int32_t size) override {
-    const auto ones = std::make_shared<std::vector<Bf16>>(size, to_bf16(1));
-    return view(ones, ones->data(), 1, size);
+  // Biases start at zero, and the norms' gains at one.
+  Result<Tensor> vector(const std::string& name, int32_t size) override {
+    const auto values =
+        std::make_shared<std::vector<Bf16>>(size, to_bf16(name.ends_with(".bias") ? 0 : 1));
+    return view(values, values->data(), 1, size);
   }
 
   Status check_all_used() const override { return {}; }

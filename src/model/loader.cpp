@@ -1,6 +1,7 @@
 #include <array>
 #include <cstring>
 #include <string>
+#include <vector>
 
 #include "takt/model/model.h"
 
@@ -21,7 +22,22 @@ int64_t count_weights(const ModelConfig& config, bool tied) {
   const int64_t attention = int64_t{2} * (config.heads + config.kv_heads) * config.head_size;
   const int64_t layer = attention + (int64_t{3} * config.intermediate_size) + 2;
   const int64_t ends = (int64_t{config.vocabulary_size} * (tied ? 1 : 2)) + 1;
-  return config.hidden_size * ((config.layers * layer) + ends);
+  const int64_t biases = config.qkv_bias ? config.heads + (2 * config.kv_heads) : 0;
+  const int64_t by_head = (biases + (config.head_norms ? 2 : 0)) * config.head_size;
+  return (config.hidden_size * ((config.layers * layer) + ends)) + (config.layers * by_head);
+}
+
+// One vector with the values of all the parts, in order.
+Tensor joined(std::span<const Tensor> parts) {
+  const auto values = std::make_shared<std::vector<Bf16>>();
+  for (const Tensor& part : parts) {
+    values->resize(values->size() + part.columns);
+    part.read(0, std::span(*values).last(part.columns));
+  }
+  return {.type = DataType::kBf16,
+          .rows = 1,
+          .columns = static_cast<int32_t>(values->size()),
+          .data = {values, reinterpret_cast<const std::byte*>(values->data())}};
 }
 
 }  // namespace
@@ -44,7 +60,7 @@ class Model::Loader {
       const std::string prefix = "model.layers." + std::to_string(index) + ".";
       TAKT_RETURN_IF_ERROR(load_layer(prefix, model.layers_[index]));
     }
-    TAKT_ASSIGN_OR_RETURN(model.final_norm_, gain("model.norm.weight"));
+    TAKT_ASSIGN_OR_RETURN(model.final_norm_, gain("model.norm.weight", config_.hidden_size));
     TAKT_ASSIGN_OR_RETURN(model.head_, tied ? model.embedding_ : table(kHeadName));
     return checkpoint_.check_all_used();
   }
@@ -62,19 +78,21 @@ class Model::Loader {
 
   Status load_layer(const std::string& prefix, Layer& layer) {
     const int32_t hidden = config_.hidden_size;
-    TAKT_ASSIGN_OR_RETURN(layer.attention_norm, gain(prefix + "input_layernorm.weight"));
+    TAKT_ASSIGN_OR_RETURN(layer.attention_norm, gain(prefix + "input_layernorm.weight", hidden));
     TAKT_ASSIGN_OR_RETURN(layer.qkv, qkv(prefix + "self_attn."));
+    TAKT_ASSIGN_OR_RETURN(layer.qkv.bias, qkv_bias(prefix + "self_attn."));
+    TAKT_ASSIGN_OR_RETURN(layer.head_norms, head_norms(prefix + "self_attn."));
     TAKT_ASSIGN_OR_RETURN(layer.attention_out, matrix(prefix + "self_attn.o_proj.weight", hidden,
                                                       config_.heads * config_.head_size));
-    TAKT_ASSIGN_OR_RETURN(layer.mlp_norm, gain(prefix + "post_attention_layernorm.weight"));
+    TAKT_ASSIGN_OR_RETURN(layer.mlp_norm, gain(prefix + "post_attention_layernorm.weight", hidden));
     TAKT_ASSIGN_OR_RETURN(layer.gate_up, gate_up(prefix + "mlp."));
     TAKT_ASSIGN_OR_RETURN(
         layer.down, matrix(prefix + "mlp.down_proj.weight", hidden, config_.intermediate_size));
     return {};
   }
 
-  Result<Vector> gain(const std::string& name) {
-    TAKT_ASSIGN_OR_RETURN(const Tensor values, checkpoint_.vector(name, config_.hidden_size));
+  Result<Vector> gain(const std::string& name, int32_t size) {
+    TAKT_ASSIGN_OR_RETURN(const Tensor values, checkpoint_.vector(name, size));
     return report(name, elements(values), ops_.pack_vector(values));
   }
 
@@ -96,6 +114,25 @@ class Model::Loader {
     TAKT_ASSIGN_OR_RETURN(const Tensor v, from_hidden(prefix + "v_proj.weight", kv_rows));
     return report(prefix + "{q,k,v}_proj.weight", elements(q) + elements(k) + elements(v),
                   ops_.pack(std::array{q, k, v}));
+  }
+
+  Result<Vector> qkv_bias(const std::string& prefix) {
+    if (!config_.qkv_bias) return Vector{};
+    const int32_t q_size = config_.heads * config_.head_size;
+    const int32_t kv_size = config_.kv_heads * config_.head_size;
+    TAKT_ASSIGN_OR_RETURN(const Tensor q, checkpoint_.vector(prefix + "q_proj.bias", q_size));
+    TAKT_ASSIGN_OR_RETURN(const Tensor k, checkpoint_.vector(prefix + "k_proj.bias", kv_size));
+    TAKT_ASSIGN_OR_RETURN(const Tensor v, checkpoint_.vector(prefix + "v_proj.bias", kv_size));
+    const Tensor bias = joined(std::array{q, k, v});
+    return report(prefix + "{q,k,v}_proj.bias", elements(bias), ops_.pack_vector(bias));
+  }
+
+  Result<HeadNorms> head_norms(const std::string& prefix) {
+    HeadNorms norms;
+    if (!config_.head_norms) return norms;
+    TAKT_ASSIGN_OR_RETURN(norms.query, gain(prefix + "q_norm.weight", config_.head_size));
+    TAKT_ASSIGN_OR_RETURN(norms.key, gain(prefix + "k_norm.weight", config_.head_size));
+    return norms;
   }
 
   Result<Matrix> gate_up(const std::string& prefix) {

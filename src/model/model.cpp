@@ -38,7 +38,7 @@ void Model::run_layer(int32_t index) {
 
   ops_.add_norm(index == 0 ? nullptr : &delta_, residual_, layer.attention_norm, normed_);
   ops_.linear(normed_, layer.qkv, qkv_);
-  ops_.rotate_and_store(qkv_, index, {});
+  ops_.rotate_and_store(qkv_, index, layer.head_norms);
   ops_.attend(qkv_, index, attended_);
   ops_.linear(attended_, layer.attention_out, delta_);
 

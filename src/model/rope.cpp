@@ -75,6 +75,9 @@ Status scale_as_yarn(const JsonObject& rope, double theta, int32_t trained_posit
     frequency = slow_down(frequency, factor, std::clamp((pair++ - first) / ramp, 0.0, 1.0));
   }
   config.rope_scale = static_cast<float>(scale);
+  // Qwen's instructions add the scaling and leave max_position_embeddings as it was.
+  const double reach = std::min<double>(std::round(trained_positions * factor), kMaxModelPositions);
+  config.max_positions = std::max(config.max_positions, static_cast<int32_t>(reach));
   return {};
 }
 

@@ -165,6 +165,12 @@ Result<Entries> read_shards(const fs::path& index_path) {
   return entries;
 }
 
+// Older checkpoints store these, and they follow from config.json.
+bool is_rope_table(const std::string& name) {
+  return name.ends_with(".rotary_emb.inv_freq") || name.ends_with(".rotary_emb.cos_cached") ||
+         name.ends_with(".rotary_emb.sin_cached");
+}
+
 class Safetensors : public Checkpoint {
  public:
   Safetensors(fs::path listing, Entries entries)
@@ -182,8 +188,7 @@ class Safetensors : public Checkpoint {
 
   Status check_all_used() const override {
     for (const auto& [name, entry] : entries_) {
-      // Older checkpoints store the RoPE frequencies, which follow from config.json.
-      if (entry.used || name.ends_with(".rotary_emb.inv_freq")) continue;
+      if (entry.used || is_rope_table(name)) continue;
       return invalid_argument(entry.file.string() + ": tensor " + quote(name) +
                               " has no place in the model that config.json describes");
     }

@@ -123,3 +123,10 @@ def test_json_logs_keep_a_clients_text_as_text(serve):
     assert {entry["level"] for entry in entries} <= {"debug", "info", "warning"}
     assert any("succeeded" in entry["message"] for entry in entries)
     assert "private words" not in server.log
+
+
+def test_a_sliding_window_caps_the_context_and_says_so(serve):
+    mistral = ROOT / "tests/data/families/mistral"
+    server = serve(mistral, "--device=cpu", "--load-format=dummy")
+    assert "sliding window caps its context at 200 tokens instead of 512" in server.log
+    assert len(server.generate(ids=[5] * 190, ignore_eos=True).tokens) == 10

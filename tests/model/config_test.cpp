@@ -97,8 +97,13 @@ TEST(ModelConfig, YarnTakesAGivenScaleAndDerivesAMissingFactor) {
 
 TEST(ModelConfig, RefusesWhatWouldBeComputedWrongly) {
   expect_refused({
-      {R"("model_type": "qwen2")", R"(model_type: "qwen2" is not supported)"},
-      {R"("architectures": ["LlamaForSequenceClassification"])", "architectures: \"LlamaForSeq"},
+      {R"("model_type": "qwen3_moe")",
+       R"(model_type: "qwen3_moe" is not supported; takt runs llama, mistral, qwen2 and qwen3)"},
+      {R"("architectures": ["Qwen2ForRewardModel"])",
+       R"(architectures: "Qwen2ForRewardModel" is not supported; takt runs LlamaForCausalLM, )"
+       "MistralForCausalLM, Qwen2ForCausalLM and Qwen3ForCausalLM"},
+      {R"("layer_types": ["linear_attention"])", R"(layer_types: "linear_attention" is not)"},
+      {R"("model_type": "qwen3", "attention_bias": true)", "attention_bias: only false"},
       {R"("attention_bias": true)", "attention_bias: only false"},
       {R"("mlp_bias": true)", "mlp_bias: only false"},
       {R"("rope_interleaved": true)", "rope_interleaved: only false"},
@@ -113,10 +118,61 @@ TEST(ModelConfig, RefusesWhatWouldBeComputedWrongly) {
       {R"("rope_scaling": {"factor": 2})", "rope_scaling.type: missing"},
       {R"("rope_scaling": {"type": "linear", "factor": 2}, "rope_parameters": {"rope_theta": 5e5})",
        "rope_parameters.rope_theta: hidden by rope_scaling"},
-      {R"("model_type": "mistral", "sliding_window": 2047)", "sliding_window: a window of 2047"},
-      {R"("model_type": "mistral", "max_position_embeddings": 4097)", "sliding_window: a window"},
   });
-  EXPECT_EQ(config_with(R"("model_type": "mistral", "sliding_window": 2048)").max_positions, 2048);
+}
+
+TEST(ModelConfig, EachFamilyHasItsOwnDefaults) {
+  const auto shapes = [](const std::string& type, const std::string& more = R"("note": 0)") {
+    const ModelConfig config =
+        config_with(R"("hidden_size": 4096, "num_attention_heads": 64, "sliding_window": null, )" +
+                    more + R"(, "model_type": ")" + type + '"');
+    return std::vector{config.kv_heads, config.head_size, config.max_positions};
+  };
+  EXPECT_EQ(shapes("llama"), (std::vector{64, 64, 2048}));
+  EXPECT_EQ(shapes("mistral"), (std::vector{8, 64, 131072}));
+  EXPECT_EQ(shapes("qwen2", R"("attention_bias": true)"), (std::vector{32, 64, 32768}));
+  EXPECT_EQ(shapes("qwen3"), (std::vector{32, 128, 32768}));
+  EXPECT_EQ(shapes("qwen3", R"("num_key_value_heads": null)"), (std::vector{64, 128, 32768}));
+}
+
+TEST(ModelConfig, OnlyAWindowThatIsInUseCapsTheContext) {
+  const std::string mistral = R"("model_type": "mistral", )";
+  const std::string qwen = R"("model_type": "qwen2", "sliding_window": 100, )";
+  const std::string qwen_on = qwen + R"("use_sliding_window": true, )";
+  for (const auto& [changes, context] : std::vector<std::pair<std::string, int32_t>>{
+           {R"("sliding_window": 100)", 8000},
+           {R"("model_type": "mistral")", 4096},
+           {mistral + R"("sliding_window": 7999)", 7999},
+           {mistral + R"("sliding_window": 8000)", 8000},
+           {mistral + R"("sliding_window": null)", 8000},
+           {mistral + R"("layer_types": ["full_attention", "full_attention"])", 8000},
+           {qwen + R"("max_window_layers": 0)", 8000},
+           {qwen + R"("max_window_layers": 0, "use_sliding_window": false)", 8000},
+           {qwen_on + R"("max_window_layers": 1)", 100},
+           {qwen_on + R"("max_window_layers": 2)", 8000},
+           {qwen_on + R"("max_window_layers": 0, "sliding_window": null)", 8000},
+           {qwen_on + R"("layer_types": ["full_attention", "sliding_attention"])", 100},
+       }) {
+    const ModelConfig config = config_with(
+        R"("max_position_embeddings": 8000, "num_hidden_layers": 2, "num_key_value_heads": 1, )" +
+        changes);
+    EXPECT_EQ(config.max_positions, context) << changes;
+    EXPECT_EQ(config.positions_without_window.value_or(0), context < 8000 ? 8000 : 0) << changes;
+  }
+}
+
+TEST(ModelConfig, OnlyYarnExtendsTheContext) {
+  const auto context = [](const std::string& scaling) {
+    return config_with(R"("max_position_embeddings": 40960, "rope_scaling": {)" + scaling + "}")
+        .max_positions;
+  };
+  const std::string trained = R"("original_max_position_embeddings": 32768, )";
+  EXPECT_EQ(context(trained + R"("type": "yarn", "factor": 4)"), 131072);
+  EXPECT_EQ(context(trained + R"("type": "yarn", "factor": 1)"), 40960);
+  EXPECT_EQ(context(trained + R"("type": "yarn")"), 40960);
+  EXPECT_EQ(context(trained + R"("type": "yarn", "factor": 1e6)"), 1 << 24);
+  EXPECT_EQ(context(R"("type": "yarn", "factor": 2)"), 81920);
+  EXPECT_EQ(context(R"("type": "linear", "factor": 4)"), 40960);
 }
 
 TEST(ModelConfig, NamesAFieldWithABadValue) {
@@ -127,7 +183,7 @@ TEST(ModelConfig, NamesAFieldWithABadValue) {
       {R"("hidden_size": null)", "hidden_size: missing"},
       {R"("num_attention_heads": 3)", "num_attention_heads: does not divide"},
       {R"("num_attention_heads": 64)", "head_dim: must be even"},
-      {R"("num_attention_heads": 4, "num_key_value_heads": 3)", "num_key_value_heads: does not"},
+      {R"("num_attention_heads": 4, "num_key_value_heads": 3)", "num_key_value_heads: must"},
       {R"("eos_token_id": 24)", "eos_token_id: expected an integer from 0 to 23, found 24"},
       {R"("eos_token_id": [1, -1])", "eos_token_id: expected"},
       {R"("rms_norm_eps": 0)", "rms_norm_eps: expected a number"},

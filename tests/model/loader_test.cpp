@@ -15,6 +15,8 @@ namespace {
 using Logits = std::vector<float>;
 
 constexpr const char* kTied = R"("tie_word_embeddings": true)";
+constexpr const char* kQwen2 = R"("model_type": "qwen2", "num_key_value_heads": 1)";
+constexpr const char* kQwen3 = R"("model_type": "qwen3", "num_key_value_heads": 1, "head_dim": 64)";
 constexpr const char* kEmbedding = "model.embed_tokens.weight";
 constexpr const char* kHead = "lm_head.weight";
 
@@ -102,6 +104,36 @@ TEST(ModelLoad, TiedEmbeddingsMayBeStoredUnderEitherNameOrBoth) {
   EXPECT_EQ(must(run(untied(), kTied)), must(run(untied())));
 }
 
+TEST(ModelLoad, AHubSnapshotHasLinksSpareFilesAndRopeTables) {
+  std::vector<Stored> tensors = untied();
+  for (const std::string name : {"inv_freq", "cos_cached", "sin_cached"}) {
+    tensors.push_back(random_tensor("model.layers.0.self_attn.rotary_emb." + name, {32}, 3));
+  }
+  std::string index = R"({"weight_map": {)";
+  for (const Stored& tensor : tensors) index += '"' + tensor.name + R"(": "model-1.safetensors",)";
+  index.back() = '}';
+
+  const TemporaryFolder cache;
+  const std::filesystem::path snapshot = cache.path() / "snapshot";
+  std::filesystem::create_directories(snapshot / "original");
+  for (int blob = 0;
+       const auto& [name, bytes] : std::vector<std::pair<std::string, std::string>>{
+           {"config.json", config_json()},
+           {"model.safetensors.index.json", index + "}"},
+           {"model-1.safetensors", safetensors(tensors)},
+           {"consolidated.safetensors", safetensors({random_tensor("output.weight", {24, 64}, 4)})},
+           {"pytorch_model.bin", "not read"},
+           {"original/model.safetensors", "not read"},
+       }) {
+    cache.write(std::to_string(++blob), bytes);
+    const std::filesystem::path link = snapshot / name;
+    std::filesystem::create_symlink(
+        (cache.path() / std::to_string(blob)).lexically_relative(link.parent_path()), link);
+  }
+  EXPECT_EQ(must(read_model_config(snapshot)).hidden_size, 64);
+  EXPECT_EQ(must(run(*must(open_safetensors(snapshot)))), must(run(untied())));
+}
+
 TEST(ModelLoad, NamesWhereTheWeightsAndTheConfigDisagree) {
   EXPECT_TRUE(fails_with(run(weights({{kEmbedding, 1}})).status(), {kHead, "is missing"}));
   EXPECT_TRUE(fails_with(run(untied(), R"("num_hidden_layers": 2)").status(),
@@ -111,6 +143,8 @@ TEST(ModelLoad, NamesWhereTheWeightsAndTheConfigDisagree) {
   std::vector<Stored> biased = untied();
   biased.push_back(random_tensor("model.layers.0.self_attn.q_proj.bias", {64}, 3));
   EXPECT_TRUE(fails_with(run(biased).status(), {"model.safetensors: ", "q_proj.bias", "no place"}));
+  EXPECT_TRUE(fails_with(run(biased, kQwen2).status(), {"k_proj.bias", "is missing"}));
+  EXPECT_TRUE(fails_with(run(untied(), kQwen3).status(), {"q_norm.weight", "is missing"}));
 }
 
 TEST(ModelLoad, ProgressRisesToTheSizeOfTheWeights) {
@@ -137,8 +171,13 @@ TEST(ModelLoad, ProgressCanCancel) {
 }
 
 TEST(ModelLoad, DummyWeightsNeedOnlyTheConfig) {
-  for (const char* changes : {"", kTied}) {
-    const Logits logits = must(run(*dummy_checkpoint(), changes));
+  for (const char* changes : {"", kTied, kQwen2, kQwen3}) {
+    int64_t left = -1;
+    const Logits logits = must(run(*dummy_checkpoint(), changes, [&](auto, auto done, auto total) {
+      left = total - done;
+      return true;
+    }));
+    EXPECT_EQ(left, 0) << changes;
     EXPECT_TRUE(std::ranges::all_of(logits, [](float x) { return std::abs(x) < 5; }));
     EXPECT_GT(std::ranges::max(logits) - std::ranges::min(logits), 0.1);
   }

@@ -147,6 +147,20 @@ TEST_P(LogitSuite, EachRopeTypeAndSpellingPastPosition1000) {
   }
 }
 
+TEST_P(LogitSuite, EachFamilyAsOldAndNewTransformersSaveIt) {
+  for (const std::string name : kFamilyGoldens) {
+    const Golden golden = read_golden(name);
+    const std::string saved = "data/families/" + name;
+    Runner runner = runner_for(GetParam(), saved, saved, golden);
+    compare(runner, golden, 3).check(name);
+    if (GetParam().slow) continue;  // reading a config does not depend on the device
+    const TemporaryFolder old;
+    old.write("config.json", golden.configs.at(0));
+    Runner old_runner = runner_for(GetParam(), old.path(), saved, golden);
+    compare(old_runner, golden, 3).check(name + " with the older config");
+  }
+}
+
 TEST_P(LogitSuite, LaunchDrawsFromTheSameLogits) {
   const Golden golden = read_golden("tiny");
   Runner runner = runner_for(GetParam(), kTinyLlama, kTinyLlama, golden);

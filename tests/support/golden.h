@@ -16,6 +16,9 @@ inline constexpr const char* kTinyLlama = "data/tiny-llama";
 inline constexpr std::array kRopeGoldens = {"rope-default", "rope-linear", "rope-llama3",
                                             "rope-yarn", "rope-yarn-tuned"};
 
+// Each names a golden file and a folder of data/families.
+inline constexpr std::array kFamilyGoldens = {"llama2", "llama3", "mistral", "qwen2", "qwen3"};
+
 struct GoldenLogit {
   TokenId token = 0;
   double logit = 0;       // from transformers in float32

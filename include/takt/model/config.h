@@ -11,7 +11,7 @@
 
 namespace takt {
 
-// A Llama-family model, as its config.json describes it.
+// A model of one of the supported families, as its config.json describes it.
 struct ModelConfig {
   int32_t hidden_size = 0;
   int32_t intermediate_size = 0;
@@ -20,9 +20,12 @@ struct ModelConfig {
   int32_t kv_heads = 0;
   int32_t head_size = 0;
   int32_t vocabulary_size = 0;
-  int32_t max_positions = 0;
+  int32_t max_positions = 0;  // the context: as YaRN extends it, and as a sliding window caps it
+  std::optional<int32_t> positions_without_window;  // set if one does cap it
   float norm_epsilon = 0;
   bool tied_embeddings = false;
+  bool qkv_bias = false;
+  bool head_norms = false;              // an RMSNorm of each query and key head
   std::vector<float> rope_frequencies;  // with any scaling applied; see OpsConfig
   float rope_scale = 1;
   std::vector<TokenId> eos_tokens;  // config.json's own; GenerationDefaults has them all

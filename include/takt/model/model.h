@@ -12,7 +12,7 @@
 
 namespace takt {
 
-// The Llama forward pass, on whichever device `Ops` stands for.
+// The one forward pass of every family, on whichever device `Ops` stands for.
 class Model : public Backend {
  public:
   // Packs the weights and allocates the buffers; the caller then allocates the cache. `ops` must
@@ -37,6 +37,7 @@ class Model : public Backend {
   struct Layer {
     Vector attention_norm;
     Matrix qkv;
+    HeadNorms head_norms;
     Matrix attention_out;
     Vector mlp_norm;
     Matrix gate_up;
