@@ -35,7 +35,11 @@ Budget::Budget(const Limits& limits) {
   account = {.open = true, .limits = limits};
 }
 
-Budget::~Budget() { account.open = false; }
+Budget::~Budget() {
+  // What is left has leaked, or could point to the namespaces of a finished interpreter.
+  TAKT_CHECK(account.memory_bytes == 0);
+  account.open = false;
+}
 
 void spend_steps(size_t steps) {
   if (!account.open) return;

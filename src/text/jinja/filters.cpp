@@ -136,9 +136,9 @@ Value tojson(const Call& call) {
 Value follow(Value item, const Value& path) {
   if (path.is(Kind::kNone)) return item;
   if (!path.is(Kind::kString)) return get_item(item, path);
-  for (Text& part : split(path.text(), ".", -1, Side::kLeft)) {
+  for (const Text& part : split(path.text(), ".", -1, Side::kLeft)) {
     const std::optional<int64_t> index = parse_number<int64_t>(part.view());
-    item = get_item(item, index && *index >= 0 ? Value(*index) : Value(std::move(part)));
+    item = get_item(item, index && *index >= 0 ? Value(*index) : Value(part));
   }
   return item;
 }
@@ -167,7 +167,7 @@ Value sort(const Call& call) {
 
 Value dictsort(const Call& call) {
   const std::string_view by = call.optional_string(1).value_or("key");
-  if (by != "key" && by != "value") fail("a dict is sorted by \"key\" or \"value\"");
+  if (by != "key" && by != "value") fail(R"(a dict is sorted by "key" or "value")");
   Vector<Dict::Entry> keyed;
   for (const Value& pair : call.self.dict().pairs()) {
     keyed.push_back({sort_key(pair.items()[by == "key" ? 0 : 1], call.flag(0)), pair});
