@@ -19,7 +19,7 @@ function(cuda_variant name filter)
 endfunction()
 
 set_tests_properties(cuda PROPERTIES ENVIRONMENT GTEST_FILTER=-*/cublas)
-cuda_variant(cublas "*Linear*/cublas:*NanRow*/cublas:*Model/cublas")
+cuda_variant(cublas "*Linear*/cublas:*NanRow*/cublas:*Family*/cublas:*Model/cublas")
 # With few multiprocessors, every persistent block takes many tiles or samples in turn.
 cuda_variant(4_sms "*Linear*:*Sampler*:*TinyModel*-*/cublas" TAKT_EMULATOR_SMS=4)
 cuda_variant(sm_80 "*Gated*:*Mixed*:*Pending*:*TinyModel*:CudaOps.*-*/cublas"
