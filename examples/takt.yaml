@@ -20,6 +20,10 @@ revision: main
 # the KV cache; a number beyond either is an error.
 max-model-len: auto
 
+# One of none or fp8. fp8 quantizes the layers' weights and activations, on a Hopper GPU only. A
+# checkpoint that is already in FP8 needs no setting.
+quantization: none
+
 # One of auto or dummy. dummy makes up random weights and needs only config.json.
 load-format: auto
 
@@ -38,6 +42,9 @@ threads: auto
 # One of auto, takt or cublas. Whose matrix multiplication runs on a GPU. auto is takt on Hopper and
 # cublas elsewhere.
 gemm: auto
+
+# A file of measured tile choices for takt's GEMM. auto leaves them to a cost model.
+gemm-table: auto
 
 ## Cache
 

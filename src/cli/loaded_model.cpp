@@ -50,6 +50,8 @@ Result<std::unique_ptr<Ops>> make_ops([[maybe_unused]] Device device, const OpsC
     CudaOptions options{.memory_utilization = settings.gpu_memory_utilization};
     if (settings.gemm == Settings::Gemm::kTakt) options.gemm = GemmChoice::kTakt;
     if (settings.gemm == Settings::Gemm::kCublas) options.gemm = GemmChoice::kCublas;
+    options.fp8 = settings.quantization == Settings::Quantization::kFp8;
+    options.gemm_table = settings.gemm_table;
     return make_cuda_ops(config, options);
   }
 #endif
@@ -183,6 +185,9 @@ int32_t fit_context(const OpsConfig& sizes, int32_t blocks) {
 Result<LoadedModel> load_model(const Settings& settings) {
   // What fails quickly comes before the weights.
   TAKT_ASSIGN_OR_RETURN(const Device device, choose_device(settings.device));
+  if (device == Device::kCpu && settings.quantization == Settings::Quantization::kFp8) {
+    return invalid_argument("quantization: fp8 needs a Hopper GPU (sm_90), and the device is cpu");
+  }
   TAKT_ASSIGN_OR_RETURN(const path folder, fetch(settings));
   TAKT_ASSIGN_OR_RETURN(const ModelConfig config, read_model_config(folder));
   TAKT_ASSIGN_OR_RETURN(const GenerationDefaults defaults,

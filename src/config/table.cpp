@@ -205,6 +205,10 @@ void add_model(Builder& b) {
   b.add("max-model-len", &S::max_model_len, or_word("auto", integer(2, 1 << 24)),
         "The most tokens in a prompt and its answer together. auto takes the model's context, "
         "shrunk to fit the KV cache; a number beyond either is an error.");
+  b.add("quantization", &S::quantization,
+        choice<S::Quantization>({{"none", S::Quantization::kNone}, {"fp8", S::Quantization::kFp8}}),
+        "fp8 quantizes the layers' weights and activations, on a Hopper GPU only. A checkpoint "
+        "that is already in FP8 needs no setting.");
   b.add("load-format", &S::load_format,
         choice<S::LoadFormat>({{"auto", S::LoadFormat::kAuto}, {"dummy", S::LoadFormat::kDummy}}),
         "dummy makes up random weights and needs only config.json.");
@@ -224,6 +228,8 @@ void add_device(Builder& b) {
         choice<S::Gemm>(
             {{"auto", S::Gemm::kAuto}, {"takt", S::Gemm::kTakt}, {"cublas", S::Gemm::kCublas}}),
         "Whose matrix multiplication runs on a GPU. auto is takt on Hopper and cublas elsewhere.");
+  b.add("gemm-table", &S::gemm_table, or_word("auto", text("FILE")),
+        "A file of measured tile choices for takt's GEMM. auto leaves them to a cost model.");
 }
 
 void add_cache(Builder& b) {

@@ -6,6 +6,7 @@
 #include "family.h"
 #include "file.h"
 #include "json_object.h"
+#include "quantized.h"
 #include "rope.h"
 #include "takt/core/quote.h"
 #include "takt/core/sampling.h"
@@ -21,10 +22,7 @@ constexpr int32_t kMaxHeadSize = 1024;
 constexpr int32_t kMaxVocabulary = 1 << 21;
 
 Status check_features(const JsonObject& json, const Family& family) {
-  if (json.has("quantization_config")) {
-    return json.error("quantization_config",
-                      "quantized checkpoints are not supported; use one in bf16, f16 or f32");
-  }
+  TAKT_RETURN_IF_ERROR(check_quantization(json));
   TAKT_ASSIGN_OR_RETURN(const std::string activation, json.text("hidden_act", "silu"));
   if (activation != "silu" && activation != "swish") {
     return json.error("hidden_act", quote(activation) + " is not supported; takt has silu");

@@ -14,8 +14,9 @@ constexpr const char* kHeadName = "lm_head.weight";
 int64_t elements(const Tensor& tensor) { return int64_t{tensor.rows} * tensor.columns; }
 
 bool same_values(const Tensor& a, const Tensor& b) {
-  const size_t bytes = elements(a) * (a.type == DataType::kF32 ? 4 : 2);
-  return a.type == b.type && std::memcmp(a.data.get(), b.data.get(), bytes) == 0;
+  const size_t bytes = elements(a) * element_bytes(a.type);
+  return a.type == b.type && a.type != DataType::kFp8 &&
+         std::memcmp(a.data.get(), b.data.get(), bytes) == 0;
 }
 
 int64_t count_weights(const ModelConfig& config, bool tied) {

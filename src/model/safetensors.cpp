@@ -2,6 +2,7 @@
 // tensor's type, shape and range within the data), and the data, which the tensors cover exactly.
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <map>
 #include <set>
@@ -10,6 +11,7 @@
 
 #include "file.h"
 #include "json_object.h"
+#include "quantized.h"
 #include "takt/core/quote.h"
 #include "takt/model/checkpoint.h"
 
@@ -46,7 +48,9 @@ Result<DataType> read_type(const JsonObject& tensor) {
   if (name == "BF16") return DataType::kBf16;
   if (name == "F16") return DataType::kF16;
   if (name == "F32") return DataType::kF32;
-  return tensor.error("dtype", quote(name) + " is not supported; takt reads BF16, F16 and F32");
+  if (name == "F8_E4M3") return DataType::kFp8;
+  return tensor.error("dtype",
+                      quote(name) + " is not supported; takt reads BF16, F16, F32 and F8_E4M3");
 }
 
 Result<Entry> read_entry(const JsonObject& tensor, const fs::path& path, int64_t data_begin) {
@@ -54,7 +58,7 @@ Result<Entry> read_entry(const JsonObject& tensor, const fs::path& path, int64_t
   TAKT_ASSIGN_OR_RETURN(entry.type, read_type(tensor));
   TAKT_ASSIGN_OR_RETURN(entry.shape, tensor.integers("shape", 0, kMaxBytes));
   if (entry.shape.size() > kMaxDimensions) return tensor.error("shape", "too many dimensions");
-  int64_t bytes = entry.type == DataType::kF32 ? 4 : 2;
+  int64_t bytes = element_bytes(entry.type);
   for (const int64_t size : entry.shape) {
     if (size != 0 && bytes > kMaxBytes / size) return tensor.error("shape", "too large");
     bytes *= size;
@@ -179,16 +183,20 @@ class Safetensors : public Checkpoint {
   bool stores(const std::string& name) const override { return entries_.contains(name); }
 
   Result<Tensor> matrix(const std::string& name, int32_t rows, int32_t columns) override {
-    return map(name, {rows, columns});
+    TAKT_ASSIGN_OR_RETURN(Tensor tensor, map(name, {rows, columns}));
+    if (tensor.type == DataType::kFp8) {
+      TAKT_ASSIGN_OR_RETURN(tensor.scales, scales_of(name, tensor));
+    }
+    return tensor;
   }
 
   Result<Tensor> vector(const std::string& name, int32_t size) override {
-    return map(name, {size});
+    return without_scales(name, {size});
   }
 
   Status check_all_used() const override {
     for (const auto& [name, entry] : entries_) {
-      if (entry.used || is_rope_table(name)) continue;
+      if (entry.used || is_rope_table(name) || is_activation_scale(name)) continue;
       return invalid_argument(entry.file.string() + ": tensor " + quote(name) +
                               " has no place in the model that config.json describes");
     }
@@ -196,11 +204,43 @@ class Safetensors : public Checkpoint {
   }
 
  private:
+  Status missing(const std::string& name) const {
+    return invalid_argument(listing_.string() + ": tensor " + quote(name) + " is missing");
+  }
+
+  Status flaw(const std::string& name, const std::string& problem) const {
+    return invalid_argument(entries_.at(name).file.string() + ": tensor " + quote(name) + problem);
+  }
+
+  Result<Tensor> without_scales(const std::string& name, const std::vector<int64_t>& shape) {
+    TAKT_ASSIGN_OR_RETURN(Tensor tensor, map(name, shape));
+    if (tensor.type != DataType::kFp8) return tensor;
+    return flaw(name, " is F8_E4M3, which only a matrix of weights can be");
+  }
+
+  // Despite its name, weight_scale_inv is multiplied by too.
+  Result<std::shared_ptr<const TensorScales>> scales_of(const std::string& matrix_name,
+                                                        const Tensor& matrix) {
+    const std::string name =
+        matrix_name + (stores(matrix_name + "_scale_inv") ? "_scale_inv" : "_scale");
+    if (!stores(name)) return missing(name);
+    const std::vector<int64_t>& shape = entries_.at(name).shape;
+    Result<TensorScales> scales = layout_of_scales(shape, matrix.rows, matrix.columns);
+    if (!scales.ok()) {
+      return flaw(name, " has shape " + shape_text(shape) + "; " + scales.status().message());
+    }
+    TAKT_ASSIGN_OR_RETURN(const Tensor stored, without_scales(name, shape));
+    scales->values.resize(static_cast<size_t>(stored.rows) * stored.columns);
+    stored.read(0, std::span(scales->values));
+    if (!std::ranges::all_of(scales->values, [](float x) { return std::isfinite(x); })) {
+      return flaw(name, " has a value that is not finite");
+    }
+    return std::make_shared<const TensorScales>(*std::move(scales));
+  }
+
   Result<Tensor> map(const std::string& name, const std::vector<int64_t>& shape) {
     const auto found = entries_.find(name);
-    if (found == entries_.end()) {
-      return invalid_argument(listing_.string() + ": tensor " + quote(name) + " is missing");
-    }
+    if (found == entries_.end()) return missing(name);
     Entry& entry = found->second;
     TAKT_ASSIGN_OR_RETURN(const ModelFile file, ModelFile::open(entry.file));
     if (entry.shape != shape) {
@@ -210,7 +250,7 @@ class Safetensors : public Checkpoint {
     if (entry.end > file.size()) return file.error("truncated since it was opened");
     Tensor tensor{.type = entry.type,
                   .rows = shape.size() == 2 ? static_cast<int32_t>(shape.front()) : 1,
-                  .columns = static_cast<int32_t>(shape.back())};
+                  .columns = shape.empty() ? 1 : static_cast<int32_t>(shape.back())};
     TAKT_ASSIGN_OR_RETURN(tensor.data, file.map(entry.begin, entry.end - entry.begin));
     entry.used = true;
     return tensor;

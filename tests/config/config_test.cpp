@@ -85,9 +85,11 @@ served-model-name: 'null'
 revision: 0123e4
 max-model-len: 100
 load-format: dummy
+quantization: fp8
 device: CUDA
 threads: 3
 gemm: cublas
+gemm-table: tiles.txt
 block-size: 32
 kv-cache-memory-bytes: 1000001
 gpu-memory-utilization: 0.35
@@ -123,9 +125,11 @@ histogram-buckets:
                           .revision = "0123e4",
                           .max_model_len = 100,
                           .load_format = Settings::LoadFormat::kDummy,
+                          .quantization = Settings::Quantization::kFp8,
                           .device = Settings::Device::kCuda,
                           .threads = 3,
                           .gemm = Settings::Gemm::kCublas,
+                          .gemm_table = "tiles.txt",
                           .block_size = 32,
                           .kv_cache_memory_bytes = 1'000'001,
                           .gpu_memory_utilization = 0.35,

@@ -44,6 +44,26 @@ def test_tiny_model_follows_transformers_on_concurrent_streams(serve, gemm):
     assert server.metric("iteration_tokens_count") < 8 * len(prompts)
 
 
+def test_fp8_is_refused_on_the_cpu():
+    flags = ["--device=cpu", "--quantization=fp8", "--port=0", "--grpc-port=0"]
+    result = run_takt("serve", TINY, *flags)
+    assert result.returncode == 1
+    assert "quantization: fp8 needs a Hopper GPU" in result.stderr
+
+
+@emulated
+def test_fp8_and_a_gemm_table_reach_the_gpu(serve, tmp_path):
+    server = serve(TINY, "--device=cuda", "--quantization=fp8", launcher=EMULATE)
+    assert "GEMM in FP8" in server.log
+    assert len(server.generate(prompt="a", max_tokens=3, ignore_eos=True).tokens) == 3
+    table = tmp_path / "tiles.txt"
+    table.write_text("takt-gemm-table 1\ndevice Another\n")
+    flags = ["--device=cuda", f"--gemm-table={table}", "--port=0", "--grpc-port=0"]
+    result = run_takt("serve", TINY, *flags, env={"LD_LIBRARY_PATH": str(BUILD / "emulator")})
+    assert result.returncode == 1
+    assert 'was measured on "Another"' in result.stderr
+
+
 @emulated
 def test_cancel_stop_and_preemption_with_a_step_in_flight(serve):
     flags = ["--device=cuda", "--block-size=16", "--kv-cache-memory-bytes=100KiB"]

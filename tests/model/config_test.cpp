@@ -108,7 +108,7 @@ TEST(ModelConfig, RefusesWhatWouldBeComputedWrongly) {
       {R"("mlp_bias": true)", "mlp_bias: only false"},
       {R"("rope_interleaved": true)", "rope_interleaved: only false"},
       {R"("hidden_act": "gelu")", R"(hidden_act: "gelu" is not supported)"},
-      {R"("quantization_config": {"quant_method": "gptq"})", "quantization_config: quantized"},
+      {R"("quantization_config": {"quant_method": "gptq"})", "quantization_config.quant_method"},
       {R"("partial_rotary_factor": 0.5)", "partial_rotary_factor: only 1"},
       {R"("rope_parameters": {"partial_rotary_factor": 0.5})", "rope_parameters.partial_rotary"},
       {R"("rope_parameters": {"full_attention": {}})", "rope_parameters.full_attention: RoPE by"},
