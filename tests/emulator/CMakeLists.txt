@@ -30,9 +30,9 @@ stand_in(takt_emulator_runtime cudart runtime/exports.map
   isa/kernel.cpp isa/mbarrier_instructions.cpp isa/mma.cpp isa/special_registers.cpp
   isa/symbols.cpp isa/synchronisation.cpp isa/system_calls.cpp isa/tensor_core.cpp isa/type.cpp
   isa/warp_exchange.cpp isa/wgmma.cpp
-  runtime/api_device.cpp runtime/api_error.cpp runtime/api_launch.cpp runtime/api_memory.cpp
-  runtime/api_stream.cpp runtime/card.cpp runtime/device.cpp runtime/launch_rules.cpp
-  runtime/library_call.cpp runtime/modules.cpp runtime/streams.cpp)
+  runtime/api_device.cpp runtime/api_error.cpp runtime/api_graph.cpp runtime/api_launch.cpp
+  runtime/api_memory.cpp runtime/api_stream.cpp runtime/card.cpp runtime/device.cpp
+  runtime/launch_rules.cpp runtime/library_call.cpp runtime/modules.cpp runtime/streams.cpp)
 # Products of 16-bit values are exact in fp32, so fusing them changes no result.
 set_source_files_properties(isa/tensor_core.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 

@@ -16,7 +16,7 @@ set_source_files_properties(faulty_kernels.cu PROPERTIES COMPILE_OPTIONS ${ptx_o
 # GCC remarks on passing a CUtensorMap by value, which a launch has to.
 set_source_files_properties(strictness_test.cpp PROPERTIES COMPILE_OPTIONS -Wno-psabi)
 emulator_test(emulator
-  SOURCES cublas_test.cpp instruction_test.cpp runtime_test.cpp strictness_test.cpp
+  SOURCES cublas_test.cpp graph_test.cpp instruction_test.cpp runtime_test.cpp strictness_test.cpp
           faulty_kernels.cu instruction_kernels.cu trade_registers.cu
   LIBRARIES CUDA::cudart ${CMAKE_DL_LIBS})
 

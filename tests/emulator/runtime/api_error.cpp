@@ -51,6 +51,11 @@ constexpr std::array kErrors = {
     TAKT_ERROR(cudaErrorNotSupported, "operation not supported"),
     TAKT_ERROR(cudaErrorSystemDriverMismatch, "the driver and its kernel module do not match"),
     TAKT_ERROR(cudaErrorInvalidClusterSize, "invalid cluster size"),
+    TAKT_ERROR(cudaErrorIllegalState, "the operation cannot be performed in the present state"),
+    TAKT_ERROR(cudaErrorStreamCaptureUnsupported, "not permitted when the stream is capturing"),
+    TAKT_ERROR(cudaErrorStreamCaptureInvalidated, "an earlier error spoilt the capture"),
+    TAKT_ERROR(cudaErrorStreamCaptureImplicit, "the default stream would depend on a capture"),
+    TAKT_ERROR(cudaErrorStreamCaptureWrongThread, "the capture belongs to another thread"),
     TAKT_ERROR(cudaErrorUnknown, "unknown error"),
 };
 #undef TAKT_ERROR

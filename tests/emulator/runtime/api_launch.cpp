@@ -2,11 +2,20 @@
 
 #include <cuda_runtime_api.h>
 
+#include <cstdlib>
+
 #include "runtime/device.h"
 #include "runtime/launch_rules.h"
 
 namespace takt::emulator {
 namespace {
+
+// For tests of what a program does about a kernel that faults.
+bool is_broken_on_purpose(const Kernel& kernel) {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): read once
+  static const char* const part = std::getenv("TAKT_EMULATOR_BROKEN_KERNELS");
+  return part != nullptr && *part != '\0' && kernel.program.name.find(part) != std::string::npos;
+}
 
 // The arguments are copied now, as CUDA does.
 void start_kernel(Device& device, const cudaLaunchConfig_t& config, const void* function,
@@ -16,6 +25,11 @@ void start_kernel(Device& device, const cudaLaunchConfig_t& config, const void* 
   launch.parameters.resize(kernel.program.parameter_bytes, std::byte{kPoison});
   for (const Parameter& parameter : kernel.program.parameters) {
     std::memcpy(&launch.parameters[parameter.offset], *arguments++, parameter.bytes);
+  }
+  if (is_broken_on_purpose(kernel)) {
+    device.streams.enqueue(config.stream, [name = kernel.program.name] {
+      fail(cudaErrorLaunchFailure, name, " is broken by TAKT_EMULATOR_BROKEN_KERNELS");
+    });
   }
   device.streams.enqueue(config.stream,
                          [&device, ready = std::move(launch)] { device.scheduler.run(ready); });

@@ -72,6 +72,10 @@ void start_copy(Device& device, const Copy& copy, cudaStream_t stream, bool sync
   const Residence to = residence_of(device, copy.to.address, copy.bytes_of(copy.to));
   const Residence from = residence_of(device, copy.from.address, copy.bytes_of(copy.from));
   check_direction(copy.kind, to, from);
+  if (to == Residence::kPageable || from == Residence::kPageable) {
+    device.streams.refuse_if_capturing(stream, "on the emulator, a copy of pageable memory",
+                                       cudaErrorNotSupported);
+  }
   std::vector<std::byte> staged;
   if (from == Residence::kPageable) {
     if (synchronous) device.streams.wait(device.streams.enqueue(stream, {}));

@@ -83,6 +83,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return api_call([&](Device& device) {
+    device.streams.refuse_if_capturing(stream, "on the emulator, an event", cudaErrorNotSupported);
     Event& recorded = device.streams.event(event);
     recorded.time = std::make_shared<Clock::time_point>();
     recorded.marker =

@@ -1,5 +1,7 @@
 #include "runtime/device.h"
 
+#include <algorithm>
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 
@@ -11,6 +13,12 @@ std::string short_name(std::string_view signature) {
   signature = signature.substr(0, signature.find('('));
   return std::string(signature.substr(signature.find_last_of(" :") + 1));
 }
+
+// What a capture forbids, unless it is relaxed.
+constexpr auto kUnsafeCalls = std::to_array<std::string_view>(
+    {"cudaMalloc", "cudaFree", "cudaHostAlloc", "cudaFreeHost", "cudaHostRegister",
+     "cudaHostUnregister", "cudaMemcpy", "cudaDeviceSynchronize", "cudaStreamSynchronize",
+     "cudaEventSynchronize", "cudaEventQuery"});
 
 Device* create_device() {
   try {
@@ -39,15 +47,28 @@ cudaError_t api_call(const std::function<void(Device&)>& body, std::source_locat
   Device& device = Device::instance();
   const std::scoped_lock lock(device.mutex);
   if (device.fatal_fault) return last_error() = device.fatal_fault->code();
+  const std::string name = short_name(caller.function_name());
+  ++device.calls[name];
   try {
+    if (std::ranges::count(kUnsafeCalls, name) > 0) device.streams.refuse_unsafe_call();
     body(device);
     return cudaSuccess;
   } catch (const Fault& fault) {
-    std::fprintf(stderr, "takt emulator: %s: %s\n", short_name(caller.function_name()).c_str(),
-                 fault.what());
+    std::fprintf(stderr, "takt emulator: %s: %s\n", name.c_str(), fault.what());
     if (device.streams.is_broken()) device.fatal_fault = fault;
     return last_error() = fault.code();
   }
+}
+
+// For tests: how often the runtime's function of this name has been called, or any if it is null.
+extern "C" uint64_t cudaEmulatorCallCount(const char* name) {
+  Device& device = Device::instance();
+  const std::scoped_lock lock(device.mutex);
+  uint64_t total = 0;
+  for (const auto& [called, count] : device.calls) {
+    if (name == nullptr || called == name) total += count;
+  }
+  return total;
 }
 
 }  // namespace takt::emulator

@@ -1,12 +1,15 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <mutex>
 #include <source_location>
+#include <string>
 
 #include "fault.h"
 #include "machine/scheduler.h"
 #include "runtime/card.h"
+#include "runtime/graphs.h"
 #include "runtime/modules.h"
 #include "runtime/streams.h"
 
@@ -23,7 +26,9 @@ struct Device {
   Scheduler scheduler{memory};
   Modules modules{card, memory};
   Streams streams;
-  std::optional<Fault> fatal_fault;  // every later call returns its code
+  Graphs graphs;
+  std::map<std::string, uint64_t> calls;  // by the function's name
+  std::optional<Fault> fatal_fault;       // every later call returns its code
 };
 
 // The error that cudaGetLastError returns on this thread.

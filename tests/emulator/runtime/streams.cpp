@@ -7,6 +7,8 @@
 namespace takt::emulator {
 namespace {
 
+constexpr const char* kSpoilt = "an earlier call spoilt the capture";
+
 Marker end_of_queue(const std::shared_ptr<Stream>& stream) {
   return {stream, stream->finished + stream->queue.size()};
 }
@@ -56,9 +58,22 @@ const std::shared_ptr<Stream>& Streams::find(cudaStream_t handle) {
 }
 
 Marker Streams::enqueue(cudaStream_t handle, std::function<void()> work, Marker after) {
+  return add_task(handle, {std::move(work), {std::move(after)}});
+}
+
+Marker Streams::add_task(cudaStream_t handle, Task task) {
   const std::shared_ptr<Stream>& stream = find(handle);
-  Task task{std::move(work), {std::move(after)}};
+  if (stream->capture) {
+    if (stream->capture->invalidated) fail(cudaErrorStreamCaptureInvalidated, kSpoilt);
+    if (!task.work) refuse_if_capturing(handle, "a wait");
+    stream->capture->tasks.push_back(std::move(task));
+    return {};
+  }
   const auto follow = [&](const std::shared_ptr<Stream>& other) {
+    if (other->blocking && other->capture) {
+      other->capture->invalidated = true;
+      fail(cudaErrorStreamCaptureImplicit, "the default stream would wait for one that captures");
+    }
     if (other->blocking && !other->queue.empty()) task.after.push_back(end_of_queue(other));
   };
   if (stream == default_stream_) {
@@ -71,7 +86,53 @@ Marker Streams::enqueue(cudaStream_t handle, std::function<void()> work, Marker 
   return end_of_queue(stream);
 }
 
-Marker Streams::end_of(cudaStream_t handle) { return end_of_queue(find(handle)); }
+Marker Streams::end_of(cudaStream_t handle) {
+  refuse_if_capturing(handle, "a query");
+  return end_of_queue(find(handle));
+}
+
+void Streams::begin_capture(cudaStream_t handle, cudaStreamCaptureMode mode) {
+  const std::shared_ptr<Stream>& stream = find(handle);
+  if (stream == default_stream_) {
+    fail(cudaErrorStreamCaptureUnsupported, "the default stream cannot capture");
+  }
+  if (stream->capture) fail(cudaErrorIllegalState, "the stream is already capturing");
+  stream->capture = Capture{.mode = mode};
+}
+
+std::vector<Task> Streams::end_capture(cudaStream_t handle) {
+  std::optional<Capture> capture = std::exchange(find(handle)->capture, std::nullopt);
+  if (!capture) fail(cudaErrorIllegalState, "the stream is not capturing");
+  if (capture->mode != cudaStreamCaptureModeRelaxed &&
+      capture->thread != std::this_thread::get_id()) {
+    fail(cudaErrorStreamCaptureWrongThread, "another thread began the capture");
+  }
+  if (capture->invalidated) fail(cudaErrorStreamCaptureInvalidated, kSpoilt);
+  return std::move(capture->tasks);
+}
+
+void Streams::replay(cudaStream_t handle, const std::vector<Task>& tasks) {
+  refuse_if_capturing(handle, "a graph's launch");
+  for (const Task& task : tasks) add_task(handle, task);
+}
+
+void Streams::refuse_if_capturing(cudaStream_t handle, const char* what, cudaError_t code) {
+  std::optional<Capture>& capture = find(handle)->capture;
+  if (!capture) return;
+  capture->invalidated = true;
+  fail(code, what, " cannot be captured");
+}
+
+void Streams::refuse_unsafe_call() {
+  for (const auto& [handle, stream] : streams_) {
+    const std::optional<Capture>& capture = stream->capture;
+    if (!capture || capture->mode == cudaStreamCaptureModeRelaxed) continue;
+    if (capture->mode == cudaStreamCaptureModeGlobal ||
+        capture->thread == std::this_thread::get_id()) {
+      refuse_if_capturing(handle, "a call that allocates or waits");
+    }
+  }
+}
 
 bool Streams::is_finished(const Marker& marker) {
   return !marker.stream || marker.stream->finished >= marker.tasks;

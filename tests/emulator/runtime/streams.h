@@ -7,6 +7,8 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
+#include <thread>
 #include <vector>
 
 namespace takt::emulator {
@@ -24,11 +26,20 @@ struct Task {
   std::vector<Marker> after;
 };
 
+// The tasks that a stream has been given since cudaStreamBeginCapture. They do not run.
+struct Capture {
+  cudaStreamCaptureMode mode;
+  std::thread::id thread = std::this_thread::get_id();
+  std::vector<Task> tasks;
+  bool invalidated = false;
+};
+
 struct Stream {
   bool blocking = true;  // ordered with the default stream
   std::deque<Task> queue;
   uint64_t finished = 0;
   uint64_t polled = 0;  // the point that a query last found unfinished
+  std::optional<Capture> capture;
 };
 
 struct Event {
@@ -51,6 +62,15 @@ class Streams {
   // The point at which all that a wait on the stream covers has finished.
   Marker end_of(cudaStream_t handle);
 
+  void begin_capture(cudaStream_t handle, cudaStreamCaptureMode mode);
+  std::vector<Task> end_capture(cudaStream_t handle);
+  void replay(cudaStream_t handle, const std::vector<Task>& tasks);
+  // Each fails the call and spoils the capture: if this stream is capturing, or if any is whose
+  // mode forbids this thread to allocate or to wait.
+  void refuse_if_capturing(cudaStream_t handle, const char* what,
+                           cudaError_t code = cudaErrorStreamCaptureUnsupported);
+  void refuse_unsafe_call();
+
   [[nodiscard]] static bool is_finished(const Marker& marker);
   void wait(const Marker& marker);
   void wait_for_all();
@@ -62,6 +82,7 @@ class Streams {
 
  private:
   const std::shared_ptr<Stream>& find(cudaStream_t handle);
+  Marker add_task(cudaStream_t handle, Task task);
   template <class Handle>
   Handle new_handle();
 
