@@ -14,6 +14,7 @@
 #include "src/backend/cuda/device.h"
 #include "src/backend/cuda/gemm.h"
 #include "src/backend/cuda/inspect.h"
+#include "src/backend/cuda/step_graphs.h"
 #include "src/backend/cuda/step_queue.h"
 #include "src/backend/cuda/weight_store.h"
 
@@ -127,15 +128,31 @@ class CudaOps final : public Ops {
   int depth() const override { return StepQueue::kDepth; }
 
   void launch(const Step& step, const std::function<void()>& pass) override {
-    check_step(step, config_, cache_blocks_);
-    const Result<DeviceStep> begun = steps_.begin(step, planner_.plan(step.segments));
-    note(begun.status());
-    if (fault_.ok()) {
-      step_ = *begun;
-      record_step_tokens();
-      pass();
+    run_step(step, pass, StepGraphs());
+  }
+
+  // After a failure there are no graphs, and steps run all the same.
+  Status record(const std::function<void()>& pass) override {
+    TAKT_CHECK(cache_blocks_ > 0 && steps_.empty() && fault_.ok());
+    planner_.plan({});
+    StepGraphs graphs;
+    for (const int32_t tokens : graph_sizes(config_.max_tokens)) {
+      const StepSize size{.tokens = tokens,
+                          .samples = std::min(tokens, config_.max_sequences),
+                          .items = planner_.graph_items(tokens)};
+      const Status added = graphs.add(size, stream(), [&] {
+        enqueue_kernels(size, pass);
+        return std::exchange(fault_, {});
+      });
+      if (!added.ok()) cudaGetLastError();  // or the next launch would report it again
+      TAKT_RETURN_IF_ERROR(added);
     }
-    steps_.end(fault_);
+    graphs_ = std::move(graphs);
+    return synchronise(stream());
+  }
+
+  void replay(const Step& step, const std::function<void()>& pass) override {
+    run_step(step, pass, graphs_);
   }
 
   Status collect(StepResult& result) override { return steps_.collect(result); }
@@ -267,6 +284,28 @@ class CudaOps final : public Ops {
     return {};
   }
 
+  void run_step(const Step& step, const std::function<void()>& pass, const StepGraphs& graphs) {
+    check_step(step, config_, cache_blocks_);
+    const std::span<const AttentionItem> items = planner_.plan(step.segments);
+    const StepSize size{.tokens = static_cast<int32_t>(step.tokens.size()),
+                        .samples = static_cast<int32_t>(step.samples.size()),
+                        .items = static_cast<int32_t>(items.size())};
+    const StepGraphs::Graph* graph = graphs.find(size);
+    note(steps_.begin(step, items, graph != nullptr ? graph->size : size));
+    if (fault_.ok() && graph != nullptr) {
+      note(check(cudaGraphLaunch(graph->executable.get(), stream()), "cudaGraphLaunch"));
+    } else if (fault_.ok()) {
+      enqueue_kernels(size, pass);
+    }
+    steps_.end(fault_);
+  }
+
+  void enqueue_kernels(const StepSize& size, const std::function<void()>& pass) {
+    step_ = steps_.layout(size);
+    record_step_tokens();
+    pass();
+  }
+
   void record_step_tokens() {
     if (step_.token_count == 0) return;
     const RecordTokensArguments arguments{.count = step_.token_count,
@@ -350,6 +389,7 @@ class CudaOps final : public Ops {
   WeightStore weights_;
   AttentionPlanner planner_;
   StepQueue steps_;
+  StepGraphs graphs_;
 
   std::vector<DeviceMemory> buffers_;
   DeviceMemory frequencies_;

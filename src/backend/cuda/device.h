@@ -15,11 +15,16 @@ namespace takt::cuda {
 // `what` is the call or the kernel, for the message.
 Status check(cudaError_t error, std::string_view what);
 
+// sm_90a code runs on no other architecture, not even a later one.
+inline constexpr int32_t kHopperCapability = 90;
+
 // The first visible GPU.
 struct DeviceInfo {
   std::string name;
   int32_t capability = 0;  // 90 for sm_90
   int32_t multiprocessors = 0;
+
+  bool is_emulated() const { return name.starts_with("Emulated "); }
 };
 
 Result<DeviceInfo> query_device();
@@ -42,6 +47,7 @@ struct Releaser {
 using DeviceMemory = std::unique_ptr<void, Releaser<cudaFree>>;
 using PinnedMemory = std::unique_ptr<void, Releaser<cudaFreeHost>>;
 using StreamHandle = std::unique_ptr<CUstream_st, Releaser<cudaStreamDestroy>>;
+using GraphHandle = std::unique_ptr<CUgraphExec_st, Releaser<cudaGraphExecDestroy>>;
 using EventHandle = std::unique_ptr<CUevent_st, Releaser<cudaEventDestroy>>;
 
 template <typename T, typename Release>

@@ -8,9 +8,6 @@
 namespace takt::cuda {
 namespace {
 
-// sm_90a code runs on no other architecture, not even a later one.
-constexpr int32_t kHopper = 90;
-
 // A setting that only our own GEMM can honour, if one is on.
 std::string setting_that_needs_wgmma(const CudaOptions& options) {
   if (options.fp8) return "quantization: fp8";
@@ -34,14 +31,14 @@ Result<GemmTable> table_for(const std::string& path, const DeviceInfo& device) {
 Result<std::unique_ptr<Gemm>> make_gemm(const CudaOptions& options, const DeviceInfo& device,
                                         cudaStream_t stream) {
   const std::string setting = setting_that_needs_wgmma(options);
-  if (device.capability != kHopper && !setting.empty()) {
+  if (device.capability != kHopperCapability && !setting.empty()) {
     return invalid_argument(setting + " needs a Hopper GPU (sm_90), and " + device.name +
                             " is sm_" + std::to_string(device.capability));
   }
   if (options.gemm == GemmChoice::kCublas && !setting.empty()) {
     return invalid_argument(setting + " does not work with gemm: cublas; use auto or takt");
   }
-  if (device.capability != kHopper || options.gemm == GemmChoice::kCublas) {
+  if (device.capability != kHopperCapability || options.gemm == GemmChoice::kCublas) {
     return make_cublas_gemm(stream);
   }
   WgmmaOptions ours{.multiprocessors = device.multiprocessors,

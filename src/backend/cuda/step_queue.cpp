@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
+#include <utility>
+
+#include "kernels/cuda/row_kernels.h"
+#include "kernels/cuda/sample.h"
 
 namespace takt::cuda {
 namespace {
@@ -24,22 +27,29 @@ int64_t largest_step_bytes(const OpsConfig& config, int32_t max_items) {
          section_bytes<AttentionItem>(max_items);
 }
 
-// Lays arrays end to end in host memory, and says where each will be on the device.
-struct Packer {
-  std::byte* host;
-  std::byte* device;
-  int64_t capacity;
-  int64_t size = 0;
+// Lays arrays end to end.
+struct Cursor {
+  std::byte* next;
 
-  template <typename Array, typename T = Array::value_type>
-  T* add(const Array& values) {
-    const int64_t start = size;
-    size += section_bytes<T>(std::ssize(values));
-    TAKT_CHECK(size <= capacity);
-    if (!values.empty()) std::memcpy(host + start, values.data(), values.size() * sizeof(T));
-    return reinterpret_cast<T*>(device + start);
+  template <typename T>
+  T* take(int64_t count) {
+    return reinterpret_cast<T*>(std::exchange(next, next + section_bytes<T>(count)));
   }
 };
+
+template <typename Array, typename T>
+void copy_padded(const Array& values, T* target, int32_t count, const T& padding) {
+  std::fill(std::ranges::copy(values, target).out, target + count, padding);
+}
+
+void pack_samples(const Step& step, const DeviceStep& host, int32_t first_bias) {
+  copy_padded(step.samples, host.samples, host.sample_count, Sample{.segment = kNoSegment});
+  for (int32_t i = 0; i < host.sample_count; ++i) {
+    host.samples[i].bias_begin += first_bias;
+    host.sample_rows[i] = host.samples[i].row;
+  }
+  std::ranges::copy(step.biases, host.biases + first_bias);
+}
 
 int64_t result_bytes(int32_t samples) { return samples * int64_t{sizeof(SampleResult)}; }
 
@@ -48,6 +58,7 @@ int64_t result_bytes(int32_t samples) { return samples * int64_t{sizeof(SampleRe
 Status StepQueue::initialise(const OpsConfig& config, int32_t max_items, cudaStream_t stream) {
   stream_ = stream;
   block_shift_ = std::countr_zero(static_cast<uint32_t>(config.block_size));
+  max_sequences_ = config.max_sequences;
   capacity_bytes_ = largest_step_bytes(config, max_items);
   const int64_t results = result_bytes(config.max_sequences);
   for (Flight& flight : flights_) {
@@ -57,27 +68,44 @@ Status StepQueue::initialise(const OpsConfig& config, int32_t max_items, cudaStr
   }
   TAKT_ASSIGN_OR_RETURN(step_, allocate_device(capacity_bytes_, "a step"));
   TAKT_ASSIGN_OR_RETURN(results_, allocate_zeroed(results, "results", stream));
-  positions_.reserve(config.max_tokens);
-  slots_.reserve(config.max_tokens);
-  sample_rows_.reserve(config.max_sequences);
   return {};
 }
 
-void StepQueue::locate_tokens(const Step& step) {
-  positions_.clear();
-  slots_.clear();
-  sample_rows_.clear();
-  for (const Segment& segment : step.segments) {
-    for (int32_t i = 0; i < segment.token_count; ++i) {
-      const int32_t position = segment.position + i;
-      positions_.push_back(position);
-      slots_.push_back(slot_of(&step.blocks[segment.block_begin], block_shift_, position));
-    }
-  }
-  for (const Sample& sample : step.samples) sample_rows_.push_back(sample.row);
+// The blocks and the biases come last, since only their length is not bounded by the size.
+DeviceStep StepQueue::layout_at(void* base, const StepSize& size) const {
+  Cursor cursor{static_cast<std::byte*>(base)};
+  return {.token_count = size.tokens,
+          .sample_count = size.samples,
+          .item_count = size.items,
+          .tokens = cursor.take<TokenId>(size.tokens),
+          .positions = cursor.take<int32_t>(size.tokens),
+          .slots = cursor.take<int32_t>(size.tokens),
+          .segments = cursor.take<Segment>(std::min(size.tokens, max_sequences_)),
+          .samples = cursor.take<Sample>(size.samples),
+          .sample_rows = cursor.take<int32_t>(size.samples),
+          .items = cursor.take<AttentionItem>(size.items),
+          .blocks = cursor.take<BlockId>(0),
+          .biases = cursor.take<LogitBias>(0),
+          .results = as<SampleResult>(results_)};
 }
 
-Result<DeviceStep> StepQueue::begin(const Step& step, std::span<const AttentionItem> items) {
+DeviceStep StepQueue::layout(const StepSize& size) const { return layout_at(step_.get(), size); }
+
+void StepQueue::pack_tokens(const Step& step, const DeviceStep& host) const {
+  copy_padded(step.tokens, host.tokens, host.token_count, 0);
+  std::fill_n(host.positions, host.token_count, 0);
+  std::fill_n(host.slots, host.token_count, kNoSlot);
+  for (const Segment& segment : step.segments) {
+    const BlockId* blocks = &step.blocks[segment.block_begin];
+    for (int32_t i = 0; i < segment.token_count; ++i) {
+      host.positions[segment.token_begin + i] = segment.position + i;
+      host.slots[segment.token_begin + i] = slot_of(blocks, block_shift_, segment.position + i);
+    }
+  }
+}
+
+Status StepQueue::begin(const Step& step, std::span<const AttentionItem> items,
+                        const StepSize& size) {
   TAKT_CHECK(launched_ - collected_ < kDepth);
   Flight& flight = flights_[launched_ % kDepth];
   const int32_t previous_samples = flights_[(launched_ + kDepth - 1) % kDepth].sample_count;
@@ -85,26 +113,20 @@ Result<DeviceStep> StepQueue::begin(const Step& step, std::span<const AttentionI
     TAKT_CHECK(!is_pending(token) || pending_index(token) < previous_samples);
   }
   flight.sample_count = static_cast<int32_t>(step.samples.size());
-  locate_tokens(step);
 
-  Packer packer{.host = as<std::byte>(flight.step),
-                .device = as<std::byte>(step_),
-                .capacity = capacity_bytes_};
-  const DeviceStep device{.token_count = static_cast<int32_t>(step.tokens.size()),
-                          .sample_count = flight.sample_count,
-                          .item_count = static_cast<int32_t>(items.size()),
-                          .tokens = packer.add(step.tokens),
-                          .positions = packer.add(positions_),
-                          .slots = packer.add(slots_),
-                          .blocks = packer.add(step.blocks),
-                          .segments = packer.add(step.segments),
-                          .samples = packer.add(step.samples),
-                          .sample_rows = packer.add(sample_rows_),
-                          .biases = packer.add(step.biases),
-                          .items = packer.add(items),
-                          .results = as<SampleResult>(results_)};
-  TAKT_RETURN_IF_ERROR(upload_async(packer.device, packer.host, packer.size, stream_));
-  return device;
+  const DeviceStep host = layout_at(flight.step.get(), size);
+  const int64_t block_bytes = section_bytes<BlockId>(std::ssize(step.blocks));
+  const int64_t bytes = (reinterpret_cast<std::byte*>(host.blocks) - as<std::byte>(flight.step)) +
+                        block_bytes + section_bytes<LogitBias>(std::ssize(step.biases));
+  TAKT_CHECK(bytes <= capacity_bytes_);
+  static_assert(kAlignment % sizeof(LogitBias) == 0);
+
+  pack_tokens(step, host);
+  pack_samples(step, host, static_cast<int32_t>(block_bytes / int64_t{sizeof(LogitBias)}));
+  copy_padded(items, host.items, host.item_count, AttentionItem{});
+  std::ranges::copy(step.segments, host.segments);
+  std::ranges::copy(step.blocks, host.blocks);
+  return upload_async(step_.get(), flight.step.get(), bytes, stream_);
 }
 
 Status StepQueue::finish(const Flight& flight) {

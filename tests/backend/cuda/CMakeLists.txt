@@ -4,7 +4,8 @@ takt_test(cuda_device SOURCES device_test.cpp LIBRARIES takt_backend_cuda CUDA::
 
 takt_test(cuda EMULATED
   SOURCES attention_test.cpp fp8_agreement_test.cpp gemm_test.cpp kernels_test.cpp ops_test.cpp
-  LIBRARIES takt_backend_cuda takt_kernels_cuda takt_op_suite takt_logit_suite)
+          graphs_test.cpp self_check_test.cpp
+  LIBRARIES takt_backend_cuda takt_kernels_cuda takt_op_suite takt_logit_suite ${CMAKE_DL_LIBS})
 add_dependencies(cuda_test takt_emulator)
 
 # The same tests on other emulated GPUs. A filter leaves out what would run the same code again.
@@ -22,7 +23,7 @@ set_tests_properties(cuda PROPERTIES ENVIRONMENT GTEST_FILTER=-*/cublas)
 cuda_variant(cublas "*Linear*/cublas:*NanRow*/cublas:*Family*/cublas:*Model/cublas")
 # With few multiprocessors, every persistent block takes many tiles or samples in turn.
 cuda_variant(4_sms "*Linear*:*Sampler*:*TinyModel*-*/cublas" TAKT_EMULATOR_SMS=4)
-cuda_variant(sm_80 "*Gated*:*Mixed*:*Pending*:*TinyModel*:CudaOps.*-*/cublas"
+cuda_variant(sm_80 "*Gated*:*Mixed*:*Pending*:*TinyModel*:CudaOps.*:CudaGraphs.APadded*-*/cublas"
              TAKT_EMULATOR_CAPABILITY=80)
 
 get_filename_component(toolkit_programs ${TAKT_NVCC} DIRECTORY)

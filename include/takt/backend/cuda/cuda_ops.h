@@ -21,6 +21,7 @@ struct CudaOptions {
   bool deterministic = false;
   bool fp8 = false;                       // quantizes the layers' matrices as they are loaded
   std::optional<std::string> gemm_table;  // the path of a file of measured tilings
+  bool portable_attention = false;
 };
 
 // The name of the GPU that make_cuda_ops() would use, or why there is none.
