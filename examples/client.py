@@ -28,7 +28,7 @@ def main() -> int:
     request = messages.GenerateRequest(
         prompt=args.prompt, max_tokens=args.max_tokens, temperature=args.temperature
     )
-    with grpc.insecure_channel(args.address) as channel:
+    with grpc.insecure_channel(args.address, [("grpc.enable_http_proxy", 0)]) as channel:
         try:
             # At the deadline the server stops working on the request too.
             for response in services.InferenceServiceStub(channel).Generate(request, timeout=300):

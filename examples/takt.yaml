@@ -117,7 +117,7 @@ grpc-port: 50051
 # The HTTP port, for the OpenAI API, metrics and health. 0 picks a free one.
 port: 8000
 
-# The most open HTTP connections. Further ones get 429.
+# The most open HTTP connections. Further ones get 429, except for health and metrics.
 max-connections: 10000
 
 # The largest gRPC request or HTTP body.

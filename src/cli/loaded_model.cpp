@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <limits>
 
+#include "logging.h"
 #include "progress_bar.h"
 #include "signals.h"
 #include "takt/backend/cpu/cpu_ops.h"
@@ -64,9 +65,11 @@ bool is_dummy(const Settings& settings) {
 
 Result<path> fetch(const Settings& settings) {
   ProgressBar bar("downloading");
-  return resolve_model(
-      {.model = settings.model, .revision = settings.revision, .weights = !is_dummy(settings)},
-      shown_on(bar));
+  return resolve_model({.model = settings.model,
+                        .revision = settings.revision,
+                        .weights = !is_dummy(settings),
+                        .on_stale = warn_of_stale_model},
+                       shown_on(bar));
 }
 
 Result<std::unique_ptr<Tokenizer>> load_tokenizer(const path& folder, const Settings& settings) {

@@ -50,6 +50,11 @@ spdlog::level::level_enum to_spdlog(Settings::LogLevel level) {
 
 }  // namespace
 
+void warn_of_stale_model(const Status& cause) {
+  spdlog::warn("using the cached model, which could not be checked or updated: {}",
+               cause.message());
+}
+
 void start_logging(Settings::LogLevel level, Settings::LogFormat format) {
   const bool json = format == Settings::LogFormat::kJson;
   auto formatter = std::make_unique<spdlog::pattern_formatter>(spdlog::pattern_time_type::utc);

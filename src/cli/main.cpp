@@ -144,7 +144,7 @@ int run(int argc, char** argv) {
 
   CLI::App& download_command = *app.add_subcommand(
       "download", "Fetch a model into the Hugging Face cache; print its folder");
-  ModelSource source;
+  ModelSource source{.on_stale = warn_of_stale_model};
   download_command.add_option("MODEL", source.model, "A Hugging Face id")->required();
   download_command.add_option("--revision", source.revision, "A branch, a tag or a commit")
       ->capture_default_str();

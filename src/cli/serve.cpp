@@ -1,6 +1,9 @@
 #include <spdlog/spdlog.h>
 #include <sys/resource.h>
 
+#include <cstdlib>
+#include <thread>
+
 #include "commands.h"
 #include "loaded_model.h"
 #include "signals.h"
@@ -43,6 +46,16 @@ void wait_for_streams(const GrpcServer& grpc, const HttpServer& http, Duration l
   while (grpc.open_streams() + http.open_requests() > 0 && Clock::now() < end &&
          !take_stop_signal(kPollInterval)) {
   }
+}
+
+// Every client has its answer by now, but tearing down waits for the step in flight, which may be
+// long or hung.
+void exit_soon_regardless(int code) {
+  std::thread([code] {
+    std::this_thread::sleep_for(std::chrono::seconds(3));
+    spdlog::warn("exiting without waiting for the work in flight");
+    std::_Exit(code);
+  }).detach();
 }
 
 Status run(Service& service, GrpcServer& grpc, const HttpServer& http, Duration drain_timeout) {
@@ -94,7 +107,9 @@ Status serve(const Settings& settings) {
   grpc->set_health(true, true);
   spdlog::info("ready in {:.2f} s: {}, context {}", to_seconds(Clock::now() - started_at),
                loaded.served.name, loaded.served.max_model_len);
-  return run(service, *grpc, *http, settings.drain_timeout);
+  Status status = run(service, *grpc, *http, settings.drain_timeout);
+  exit_soon_regardless(status.ok() ? 0 : 1);
+  return status;
 }
 
 }  // namespace takt

@@ -296,7 +296,7 @@ void add_network(Builder& b) {
   b.add("port", &S::port, integer(0, 65535),
         "The HTTP port, for the OpenAI API, metrics and health. 0 picks a free one.");
   b.add("max-connections", &S::max_connections, integer(1, 1 << 20),
-        "The most open HTTP connections. Further ones get 429.");
+        "The most open HTTP connections. Further ones get 429, except for health and metrics.");
   b.add("max-request-bytes", &S::max_request_bytes, size(kKiB, kGiB),
         "The largest gRPC request or HTTP body.");
   b.add("max-unread-bytes", &S::max_unread_bytes, size(kKiB, kGiB),

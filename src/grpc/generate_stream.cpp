@@ -8,6 +8,7 @@
 #include <optional>
 #include <utility>
 
+#include "parse.h"
 #include "wire.h"
 
 namespace takt {
@@ -143,12 +144,11 @@ grpc::ServerWriteReactor<grpc::ByteBuffer>* start_generate_stream(
     std::atomic<int64_t>& open_streams) {
   const TimePoint now = Clock::now();
   v1::GenerateRequest request;
-  if (const Status parsed = parse(bytes, request); !parsed.ok()) {
-    service.count_unreadable(now);
+  if (const Status parsed = parse(bytes, service.max_request_bytes(), request); !parsed.ok()) {
+    service.count_refused(parsed, now);
     return new RefusedStream(parsed);
   }
   GenerateInput input = from_wire(request);
-  input.wire_bytes = static_cast<int64_t>(bytes.Length());
   input.arrived_at = now;
   input.deadline = deadline_of(context, now);
   const auto stream = std::make_shared<GenerateStream>(context, service, open_streams);

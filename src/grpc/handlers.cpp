@@ -1,6 +1,7 @@
 #include "handlers.h"
 
 #include "generate_stream.h"
+#include "parse.h"
 #include "takt/core/version.h"
 #include "wire.h"
 
@@ -38,14 +39,14 @@ grpc::ServerUnaryReactor* Handlers::Tokenize(grpc::CallbackServerContext* contex
                                              const grpc::ByteBuffer* in, grpc::ByteBuffer* out) {
   const UnaryCall call{.context = context, .out = out, .service = &service_};
   v1::TokenizeRequest request;
-  if (const Status parsed = parse(*in, request); !parsed.ok()) return call.refuse(parsed);
+  const Status parsed = parse(*in, service_.max_request_bytes(), request);
+  if (!parsed.ok()) return call.refuse(parsed);
 
   Prompt prompt;
   if (request.has_prompt()) prompt = request.prompt();
   if (request.has_chat()) prompt = from_wire(request.chat());
   const bool add_special = !request.has_add_special_tokens() || request.add_special_tokens();
-  const auto bytes = static_cast<int64_t>(in->Length());
-  service_.tokenize(std::move(prompt), bytes, add_special,
+  service_.tokenize(std::move(prompt), add_special,
                     [call](const Result<std::vector<TokenId>>& ids) {
                       if (!ids.ok()) return call.refuse(ids.status());
                       v1::TokenizeResponse response;
@@ -59,7 +60,8 @@ grpc::ServerUnaryReactor* Handlers::Detokenize(grpc::CallbackServerContext* cont
                                                const grpc::ByteBuffer* in, grpc::ByteBuffer* out) {
   const UnaryCall call{.context = context, .out = out, .service = &service_};
   v1::DetokenizeRequest request;
-  if (const Status parsed = parse(*in, request); !parsed.ok()) return call.refuse(parsed);
+  const Status parsed = parse(*in, service_.max_request_bytes(), request);
+  if (!parsed.ok()) return call.refuse(parsed);
 
   service_.detokenize({request.tokens().begin(), request.tokens().end()},
                       request.skip_special_tokens(), [call](const Result<std::string>& text) {

@@ -8,7 +8,7 @@
 
 namespace takt {
 
-// The callback API, with messages as bytes; see parse() in wire.h.
+// The callback API, with messages as bytes; see parse.h.
 using RawInferenceService = v1::InferenceService::WithRawCallbackMethod_Generate<
     v1::InferenceService::WithRawCallbackMethod_Tokenize<
         v1::InferenceService::WithRawCallbackMethod_Detokenize<

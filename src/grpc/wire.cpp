@@ -1,7 +1,5 @@
 #include "wire.h"
 
-#include <grpcpp/support/proto_buffer_reader.h>
-
 #include <array>
 #include <utility>
 
@@ -93,19 +91,6 @@ void write(const Chat& chat, v1::Chat& out) {
   apply(max_tokens) apply(min_tokens) apply(temperature) apply(top_p) apply(top_k) apply(min_p) \
       apply(seed) apply(n) apply(presence_penalty) apply(frequency_penalty)                     \
           apply(repetition_penalty) apply(logprobs) apply(request_id) apply(model)
-
-Status parse(const grpc::ByteBuffer& bytes, google::protobuf::Message& message) {
-  grpc::ByteBuffer readable = bytes;  // shares the slices
-  grpc::ProtoBufferReader reader(&readable);
-  if (reader.status().ok() && message.ParseFromZeroCopyStream(&reader)) return {};
-  return invalid_argument("the request is not a " + message.GetTypeName() +
-                          ": it is malformed, or a string in it is not valid UTF-8");
-}
-
-grpc::ByteBuffer serialize(const google::protobuf::Message& message) {
-  const grpc::Slice slice(message.SerializeAsString());
-  return {&slice, 1};
-}
 
 grpc::Status to_wire(const Status& status) {
   for (const auto& [ours, theirs] : kCodes) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <grpcpp/support/byte_buffer.h>
 #include <grpcpp/support/status.h>
 
 #include <string>
@@ -11,11 +10,6 @@
 
 // Conversions between the service's types and the proto's, for the server and for the client.
 namespace takt {
-
-// The server takes bytes and parses them itself: gRPC would answer a malformed request with an
-// unexplained INTERNAL or UNIMPLEMENTED, and the service would never count it.
-Status parse(const grpc::ByteBuffer& bytes, google::protobuf::Message& message);
-grpc::ByteBuffer serialize(const google::protobuf::Message& message);
 
 grpc::Status to_wire(const Status& status);
 Status from_wire(const grpc::Status& status);

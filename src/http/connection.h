@@ -30,20 +30,45 @@ using ErrorCode = boost::system::error_code;
 // What the connections of one server share.
 struct Site {
   Service& service;
-  asio::thread_pool parsers{1};  // for large bodies, which would hold up every stream
+
   std::atomic<int> connections = 0;
+  std::atomic<int64_t> body_bytes = 0;  // being read or waiting to be parsed
   std::atomic<int64_t> open_requests = 0;
+  asio::thread_pool parsers{1};  // for large bodies, which would hold up every stream
+};
+
+// One body's share of Site::body_bytes, for as long as it lives.
+class BodyCharge {
+ public:
+  explicit BodyCharge(Site& site) : site_(site) {}
+  ~BodyCharge() { site_.body_bytes -= bytes_; }
+
+  // False when the other bodies already take too much.
+  bool grow_to(int64_t bytes) {
+    constexpr int64_t kMaxBodyBytes = int64_t{1} << 30;
+    const int64_t all = site_.body_bytes += bytes - std::exchange(bytes_, bytes);
+    return all - bytes < kMaxBodyBytes;
+  }
+
+ private:
+  Site& site_;
+  int64_t bytes_ = 0;
 };
 
 // One HTTP/1.1 connection: reads a request, writes what its Outbox is given, and goes round again.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(asio::ip::tcp::socket socket, Site& site)
-      : stream_(std::move(socket)), heartbeat_(stream_.get_executor()), site_(site) {
+  // One that is `surplus` to max-connections gets a single request, and only a probe is served.
+  Connection(asio::ip::tcp::socket socket, Site& site, bool surplus)
+      : stream_(std::move(socket)),
+        heartbeat_(stream_.get_executor()),
+        site_(site),
+        surplus_(surplus) {
     ++site_.connections;
-    ErrorCode ignored;
-    stream_.socket().set_option(asio::ip::tcp::no_delay(true), ignored);
-    stream_.socket().non_blocking(true, ignored);
+    // If these fail the socket is dead, and the first read will say so.
+    ErrorCode error;
+    error = stream_.socket().set_option(asio::ip::tcp::no_delay(true), error);
+    error = stream_.socket().non_blocking(true, error);
   }
 
   ~Connection() {
@@ -55,18 +80,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
     Parser& parser = parser_.emplace();
     parser.header_limit(kMaxHeaderBytes);
     parser.body_limit(static_cast<uint64_t>(site_.service.max_request_bytes()));
-    stream_.expires_after(kTimeout);
+    stream_.expires_after(surplus_ ? kLinger : kTimeout);
     http::async_read_header(
         stream_, buffer_, parser,
         [self = shared_from_this(), &parser](ErrorCode error, size_t /*bytes*/) {
           self->on_header(parser, error);
         });
-  }
-
-  // Answers without reading a request, and closes.
-  void turn_away(HttpReply reply) {
-    keep_alive_ = head_only_ = false;
-    open_outbox()->reply(std::move(reply));
   }
 
  private:
@@ -81,7 +100,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
   static constexpr std::chrono::seconds kLinger{5};
 
   void on_header(Parser& parser, ErrorCode error) {
-    if (error || parser.is_done()) return on_request(parser, error);
+    if (error) return on_read_error(parser, error);
+    if (surplus_)
+      return dispatch(parser, resource_exhausted("too many connections (max-connections)"));
+    if (parser.is_done()) return dispatch(parser, {});
+    charge_ = std::make_shared<BodyCharge>(site_);
     if (!boost::beast::iequals(parser.get()[http::field::expect], "100-continue")) {
       return read_body(parser);
     }
@@ -89,42 +112,57 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void read_body(Parser& parser) {
-    http::async_read(stream_, buffer_, parser,
-                     [self = shared_from_this(), &parser](ErrorCode error, size_t /*bytes*/) {
-                       self->on_request(parser, error);
-                     });
+    // Beast reads no more at a time than the buffer already holds.
+    if (parser.get().body().size() > 4096) buffer_.reserve(kLargeBodyBytes);
+    http::async_read_some(stream_, buffer_, parser,
+                          [self = shared_from_this(), &parser](ErrorCode error, size_t /*bytes*/) {
+                            self->on_body(parser, error);
+                          });
   }
 
-  void on_request(Parser& parser, ErrorCode error) {
-    const bool too_large = error == http::error::body_limit;
-    if (error && !too_large) {
-      const bool unparsable = error != http::error::end_of_stream &&
-                              error.category() == ErrorCode(http::error::bad_method).category();
-      if (unparsable) turn_away(error_reply(400, "malformed HTTP: " + error.message()));
-      return;
+  void on_body(Parser& parser, ErrorCode error) {
+    if (error) return on_read_error(parser, error);
+    if (!charge_->grow_to(std::ssize(parser.get().body()))) {
+      return dispatch(parser, resource_exhausted("too many request bodies are waiting"));
     }
+    parser.is_done() ? dispatch(parser, {}) : read_body(parser);
+  }
+
+  void on_read_error(Parser& parser, ErrorCode error) {
+    if (error == http::error::body_limit) {
+      return dispatch(parser,
+                      invalid_argument(fmt::format("the body is over {} bytes (max-request-bytes)",
+                                                   site_.service.max_request_bytes())));
+    }
+    const bool unparsable = error != http::error::end_of_stream &&
+                            error.category() == ErrorCode(http::error::bad_method).category();
+    if (!unparsable) return;
+    keep_alive_ = head_only_ = false;
+    open_outbox()->reply(error_reply(400, "malformed HTTP: " + error.message()));
+  }
+
+  void dispatch(Parser& parser, const Status& refusal) {
     http::request<http::string_body> message = parser.release();
+    // Closing sends a pooled client's retry to another replica.
+    const bool leaving = site_.service.state() == Service::State::kDraining;
     chunked_ = message.version() >= 11;
-    keep_alive_ = chunked_ && message.keep_alive() && !too_large;
+    keep_alive_ = chunked_ && message.keep_alive() && refusal.ok() && !leaving;
     head_only_ = message.method() == http::verb::head;
     HttpRequest request{.method = head_only_ ? "GET" : std::string(message.method_string()),
                         .target = std::string(message.target()),
-                        .body = std::move(message.body()),
-                        .too_large = too_large,
+                        .body = refusal.ok() ? std::move(message.body()) : "",
+                        .refusal = refusal,
                         .arrived_at = Clock::now()};
-    if (message.count("x-request-id") > 0)
+    if (message.count("x-request-id") > 0) {
       request.request_id = std::string(message["x-request-id"]);
+    }
 
     const bool large = request.body.size() > kLargeBodyBytes;
-    auto task = [request = std::move(request), &service = site_.service, outbox = open_outbox()] {
-      route(request, service, outbox);
-    };
-    if (!too_large) watch_for_close();
-    if (large) {
-      asio::post(site_.parsers, std::move(task));
-    } else {
-      task();
-    }
+    auto task = [request = std::move(request), charge = std::move(charge_),
+                 &service = site_.service,
+                 outbox = open_outbox()] { route(request, service, outbox); };
+    if (refusal.ok()) watch_for_close();
+    large ? asio::post(site_.parsers, std::move(task)) : task();
   }
 
   std::shared_ptr<Outbox> open_outbox() {
@@ -227,8 +265,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
     wrote_lately_ = false;
     if (keep_alive_) return read_header();
     // Closing with input unread would reset the connection, and could lose the client its reply.
-    ErrorCode ignored;
-    stream_.socket().shutdown(asio::socket_base::shutdown_send, ignored);
+    ErrorCode error;
+    if (stream_.socket().shutdown(asio::socket_base::shutdown_send, error)) return;
     stream_.expires_after(kLinger);
     discard_input();
   }
@@ -249,7 +287,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   boost::beast::tcp_stream stream_;
   asio::steady_timer heartbeat_;
   Site& site_;
+  bool surplus_;
   boost::beast::flat_buffer buffer_;
+  std::shared_ptr<BodyCharge> charge_;  // while a body is being read
   std::optional<Parser> parser_;
   std::shared_ptr<Outbox> outbox_;  // while a request is being answered
   std::string output_;

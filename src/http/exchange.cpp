@@ -114,8 +114,6 @@ void start_exchange(CompletionRequest request, Service& service, std::shared_ptr
   const auto calls = std::make_shared<Calls>(service);
   outbox->on_abandon([calls] { calls->cancel(); });
   const auto exchange = std::make_shared<Exchange>(request, id, service, std::move(outbox), calls);
-  // The body's size is shared out, since the service bounds the sum over waiting calls.
-  request.input.wire_bytes /= std::ssize(request.prompts);
   for (size_t i = 0; i < request.prompts.size(); ++i) {
     GenerateInput input = request.input;
     input.prompt = std::move(request.prompts[i]);

@@ -33,6 +33,7 @@ void refuse_missing_features(const Field& body) {
       best_of != 1 && best_of != body["n"].integer()) {
     refuse(body["best_of"], "above n");
   }
+  if (body["priority"].integer() != 0) refuse(body["priority"]);
   for (const Field& modality : body["modalities"].elements(kMaxEntries)) {
     if (modality.text() != "text") refuse(modality, "other than text");
   }
@@ -165,7 +166,8 @@ GenerateInput read_input(Endpoint endpoint, const Field& body) {
               endpoint == Endpoint::kChat ? read_chat_logprobs(body) : body["logprobs"].integer(),
           .echo = body["echo"].boolean().value_or(false),
           .request_id = body["request_id"].text(),
-          .model = body["model"].text()};
+          .model = body["model"].text(),
+          .ids_field = "prompt"};
 }
 
 template <typename Read>

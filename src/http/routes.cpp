@@ -68,14 +68,15 @@ void models(const Context& context) {
 
 void generate(const Context& context, Endpoint endpoint) {
   Result<CompletionRequest> read = read_completion_request(endpoint, context.request.body);
-  if (!read.ok()) {
-    context.service.count_unreadable(context.request.arrived_at);
-    return context.refuse(read.status());
+  if (read.ok() && !read->input.request_id) read->input.request_id = context.request.request_id;
+  const Status status = read.ok()
+                            ? context.service.check_batch(read->input, std::ssize(read->prompts))
+                            : read.status();
+  if (!status.ok()) {
+    context.service.count_refused(status, context.request.arrived_at);
+    return context.refuse(status);
   }
-  GenerateInput& input = read->input;
-  input.arrived_at = context.request.arrived_at;
-  input.wire_bytes = std::ssize(context.request.body);
-  if (!input.request_id) input.request_id = context.request.request_id;
+  read->input.arrived_at = context.request.arrived_at;
   start_exchange(*std::move(read), context.service, context.outbox);
 }
 
@@ -89,7 +90,7 @@ void tokenize(const Context& context) {
   if (!status.ok()) return context.refuse(status);
   Service& service = context.service;
   service.tokenize(
-      std::move(read->prompt), std::ssize(context.request.body), read->add_special_tokens,
+      std::move(read->prompt), read->add_special_tokens,
       [&service, outbox = context.outbox](const Result<std::vector<TokenId>>& tokens) {
         if (!tokens.ok()) return outbox->reply(error_reply(tokens.status(), service.retry_after()));
         outbox->reply({.body = fmt::format(R"({{"count":{},"max_model_len":{},"tokens":[{}]}})",
@@ -134,13 +135,15 @@ void answer(const Route& route, const Context& context) {
     reply.headers = fmt::format("Allow: {}\r\n", route.method);
     return context.outbox->reply(std::move(reply));
   }
-  if (!context.request.too_large) return route.answer(context);
-  if (route.path.ends_with("completions")) {
-    context.service.count_unreadable(context.request.arrived_at);
-  }
-  context.outbox->reply(
-      error_reply(413, fmt::format("the body is over {} bytes (max-request-bytes)",
-                                   context.service.max_request_bytes())));
+  const Status& refusal = context.request.refusal;
+  // Probes are answered however busy the server is, or it would be restarted for being so.
+  const bool is_probe = route.path.starts_with("/health") || route.path == "/metrics";
+  if (refusal.ok() || is_probe) return route.answer(context);
+
+  const bool too_large = refusal.code() == StatusCode::kInvalidArgument;
+  if (route.path.ends_with("completions"))
+    context.service.count_refused(refusal, context.request.arrived_at);
+  too_large ? context.outbox->reply(error_reply(413, refusal.message())) : context.refuse(refusal);
 }
 
 }  // namespace

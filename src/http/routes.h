@@ -15,7 +15,7 @@ struct HttpRequest {
   std::string target;
   std::optional<std::string> request_id;  // from X-Request-Id
   std::string body;
-  bool too_large = false;  // and so the body was not read
+  Status refusal;  // why the body was not read: too large (kInvalidArgument), or overload
   TimePoint arrived_at;
 };
 

@@ -13,8 +13,8 @@ namespace {
 
 using asio::ip::tcp;
 
-// Past max-connections, this many more are told why; the rest are simply closed.
-constexpr int kMaxTurnedAway = 256;
+// Past max-connections, this many more can make a probe or be told why not. The rest are closed.
+constexpr int kMaxSurplus = 256;
 
 class Listener final : public HttpServer {
  public:
@@ -69,12 +69,9 @@ class Listener final : public HttpServer {
         return;
       }
       const int open = site_.connections;
-      if (open < max_connections_) {
-        std::make_shared<Connection>(std::move(socket), site_)->read_header();
-      } else if (open < max_connections_ + kMaxTurnedAway) {
-        const Status full = resource_exhausted("too many connections (max-connections)");
-        std::make_shared<Connection>(std::move(socket), site_)
-            ->turn_away(error_reply(full, std::chrono::seconds(1)));
+      if (open < max_connections_ + kMaxSurplus) {
+        std::make_shared<Connection>(std::move(socket), site_, open >= max_connections_)
+            ->read_header();
       }
       accept();
     });

@@ -205,7 +205,10 @@ Result<fs::path> resolve_id(const ModelSource& source, const Progress& progress)
       update(source, environment, cache, cached.ok() ? *cached : "", watcher);
   if (newest.ok()) return cache.snapshot(*newest);
   const Status& fault = newest.status();
-  if (cached.ok() && fault.code() != StatusCode::kCancelled) return cache.snapshot(*cached);
+  if (cached.ok() && fault.code() != StatusCode::kCancelled) {
+    if (source.on_stale) source.on_stale(fault);
+    return cache.snapshot(*cached);
+  }
   if (fault.code() != StatusCode::kUnavailable) return fault;
   return unavailable(fault.message() +
                      ". Check the network, HTTPS_PROXY and HF_ENDPOINT, then run again to resume");

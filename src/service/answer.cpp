@@ -25,11 +25,6 @@ std::string new_call_id() {
 
 }  // namespace
 
-std::string_view finish_name(const Finish& finish) {
-  if (finish.called_tools) return "tool_calls";
-  return finish.reason == FinishReason::kStop ? "stop" : "length";
-}
-
 Answer::Answer(int32_t index, const ValidRequest& valid, const Tokenizer& tokenizer,
                Timeline timeline, Metrics& metrics)
     : index_(index),

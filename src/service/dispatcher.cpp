@@ -39,7 +39,10 @@ Outcome outcome_of(const Status& status, bool admitted) {
 // started later by the transit time, and gRPC rounds a timeout up to three digits (1%).
 bool at_deadline(const Call& call, TimePoint now) {
   if (call.deadline == kNever) return false;
-  const Duration slack = std::chrono::milliseconds(20) + (call.deadline - call.arrived_at) / 100;
+  using std::chrono::milliseconds;
+  const Duration timeout = call.deadline - call.arrived_at;
+  const Duration transit = std::clamp<Duration>(timeout / 4, milliseconds(20), milliseconds(500));
+  const Duration slack = transit + timeout / 100;
   return call.deadline - now <= slack;
 }
 

@@ -10,11 +10,6 @@
 namespace takt {
 namespace {
 
-// Bounds what waits for the tokenizer threads. A request counts as at least kLeastTaskBytes, which
-// makes that 16,384 small requests.
-constexpr int64_t kMaxTokenizingBytes = int64_t{256} << 20;
-constexpr int64_t kLeastTaskBytes = int64_t{16} << 10;
-
 uint64_t entropy() {
   std::random_device device;
   return (uint64_t{device()} << 32) | device();
@@ -27,8 +22,7 @@ Service::Service(const ServiceConfig& config)
       max_request_bytes_(config.max_request_bytes),
       metrics_(config.metrics),
       dispatcher_(config.dispatch, metrics_),
-      random_state_(entropy()),
-      tokenizers_(std::make_unique<TaskPool>(config.tokenizer_threads, "takt-tokenize")) {}
+      random_state_(entropy()) {}
 
 Service::~Service() {
   // Once every call has its outcome the dispatcher leaves the engine alone, so the engine can go.
@@ -44,6 +38,7 @@ void Service::start(ServedModel model, const EngineConfig& config, Backend& back
   metrics_.describe_cache(scheduler.num_blocks, scheduler.block_size,
                           scheduler.enable_prefix_caching);
   model_ = std::move(model);
+  max_waiting_ = config.max_num_waiting_reqs;
   engine_ = std::make_unique<Engine>(config, backend, static_cast<EngineListener&>(*this));
   started_ = true;
   state_ = State::kReady;
@@ -66,7 +61,7 @@ void Service::abort() {
 }
 
 Status Service::readiness() const {
-  switch (state_) {
+  switch (state()) {
     case State::kLoading:
       return unavailable("the model is still loading");
     case State::kDraining:
@@ -102,10 +97,13 @@ CallId Service::generate(GenerateInput input, std::shared_ptr<ResponseSink> sink
     --arriving_;
   });
 
-  const int64_t bytes = input.wire_bytes;
-  const Status status = admit(bytes, [this, id, wanted, input = std::move(input)] {
-    if (!wanted.expired()) prepare(id, input);
-  });
+  const int64_t bytes = held_bytes(input.prompt);
+  Status status = check_sizes(input, model_name_);
+  if (status.ok()) {
+    status = admit(bytes, [this, id, wanted, input = std::move(input)] {
+      if (!wanted.expired()) prepare(id, input);
+    });
+  }
   if (!status.ok()) delivery_.post([this, id, status] { dispatcher_.refuse(id, status); });
   return id;
 }
@@ -114,23 +112,25 @@ void Service::cancel(CallId id) {
   delivery_.post([this, id, at = Clock::now()] { dispatcher_.cancel(id, at); });
 }
 
-void Service::count_unreadable(TimePoint arrived_at) {
+void Service::count_refused(const Status& status, TimePoint arrived_at) {
+  const bool overload = status.code() == StatusCode::kResourceExhausted;
   metrics_.request_received();
-  metrics_.request_ended(Outcome::kInvalid, Clock::now() - arrived_at);
+  if (overload) metrics_.request_judged(false);
+  metrics_.request_ended(overload ? Outcome::kRejected : Outcome::kInvalid,
+                         Clock::now() - arrived_at);
 }
 
-void Service::tokenize(Prompt prompt, int64_t wire_bytes, bool add_special_tokens,
-                       Reply<std::vector<TokenId>> reply) {
-  const Status status =
-      admit(wire_bytes, [this, prompt = std::move(prompt), add_special_tokens, reply] {
-        reply(encode_prompt(prompt, add_special_tokens, model_));
-      });
+void Service::tokenize(Prompt prompt, bool add_special_tokens,
+                       const Reply<std::vector<TokenId>>& reply) {
+  const int64_t bytes = held_bytes(prompt);
+  const Status status = admit(bytes, [this, prompt = std::move(prompt), add_special_tokens, reply] {
+    reply(encode_prompt(prompt, add_special_tokens, model_));
+  });
   if (!status.ok()) reply(status);
 }
 
 void Service::detokenize(std::vector<int64_t> ids, bool skip_special_tokens,
-                         Reply<std::string> reply) {
-  // An id is one byte on the wire at the least, but eight here and more as text.
+                         const Reply<std::string>& reply) {
   const auto bytes = static_cast<int64_t>(ids.size() * sizeof(int64_t));
   const Status status = admit(bytes, [this, ids = std::move(ids), skip_special_tokens, reply] {
     const Result<std::vector<TokenId>> tokens = validate_tokens("tokens", ids, model_);
@@ -146,6 +146,16 @@ void Service::detokenize(std::vector<int64_t> ids, bool skip_special_tokens,
 Result<const ServedModel*> Service::model() const {
   if (!started_) return unavailable("the model is still loading");
   return &model_;
+}
+
+Status Service::check_batch(const GenerateInput& shared, int64_t prompts) const {
+  if (prompts == 1) return {};
+  TAKT_RETURN_IF_ERROR(check_sizes(shared, model_name_));
+  const int64_t answers = prompts * std::clamp<int64_t>(shared.n.value_or(1), 1, kMaxAnswers);
+  if (!started_ || answers <= max_waiting_) return {};
+  return invalid_argument(
+      fmt::format("prompt and n ask for {} answers; the queue holds {} (max-num-waiting-reqs)",
+                  answers, max_waiting_));
 }
 
 Status Service::check_model(const std::optional<std::string>& name) const {
@@ -186,22 +196,7 @@ void Service::on_fault(const Status& status) {
 
 Status Service::admit(int64_t bytes, std::function<void()> task) {
   TAKT_RETURN_IF_ERROR(readiness());
-  if (bytes > max_request_bytes_) {
-    return invalid_argument(
-        fmt::format("the request has {} bytes; the limit is {} "
-                    "(max-request-bytes)",
-                    bytes, max_request_bytes_));
-  }
-  const int64_t cost = std::max(bytes, kLeastTaskBytes);
-  if (const int64_t ahead = tokenizing_bytes_.fetch_add(cost); ahead >= kMaxTokenizingBytes) {
-    tokenizing_bytes_ -= cost;
-    return resource_exhausted("too many requests are waiting to be tokenized");
-  }
-  tokenizers_->post([this, cost, task = std::move(task)] {
-    task();
-    tokenizing_bytes_ -= cost;
-  });
-  return {};
+  return tokenizers_->post(bytes, std::move(task));
 }
 
 void Service::prepare(CallId id, const GenerateInput& input) {

@@ -42,13 +42,6 @@ Status check_token(std::string_view name, int64_t id, const ServedModel& model) 
                                       name, id, model.vocabulary_size - 1));
 }
 
-Status check_names(const GenerateInput& input, const ServedModel& model) {
-  TAKT_RETURN_IF_ERROR(check_model_name(input.model, model.name));
-  if (!input.request_id) return {};
-  if (!is_valid_utf8(*input.request_id)) return invalid_argument("request_id is not valid UTF-8");
-  return check_count("request_id", input.request_id->size(), kMaxRequestIdBytes, "bytes");
-}
-
 Result<Sampling> read_sampling(const GenerateInput& input, const ServedModel& model) {
   Sampling out = model.defaults;
   TAKT_RETURN_IF_ERROR(take("temperature", input.temperature, 0, 100, out.temperature));
@@ -73,8 +66,6 @@ Result<Sampling> read_sampling(const GenerateInput& input, const ServedModel& mo
 }
 
 Result<std::vector<LogitBias>> read_biases(const GenerateInput& input, const ServedModel& model) {
-  TAKT_RETURN_IF_ERROR(
-      check_count("logit_bias", input.logit_bias.size(), kMaxLogitBiases, "entries"));
   std::vector<LogitBias> biases;
   for (const auto& [id, value] : input.logit_bias) {
     TAKT_RETURN_IF_ERROR(check_token("logit_bias", id, model));
@@ -98,8 +89,6 @@ Status check_stop_strings(const std::vector<std::string>& stops) {
 
 Result<std::vector<TokenId>> read_stop_tokens(const GenerateInput& input,
                                               const ServedModel& model) {
-  TAKT_RETURN_IF_ERROR(
-      check_count("stop_token_ids", input.stop_token_ids.size(), kMaxStopTokenIds, "ids"));
   TAKT_ASSIGN_OR_RETURN(auto tokens,
                         validate_tokens("stop_token_ids", input.stop_token_ids, model));
   if (!input.ignore_eos) {
@@ -114,6 +103,10 @@ Result<std::vector<TokenId>> read_stop_tokens(const GenerateInput& input,
 }
 
 Result<std::vector<TokenId>> read_prompt(const GenerateInput& input, const ServedModel& model) {
+  if (const auto* ids = std::get_if<std::vector<int64_t>>(&input.prompt)) {
+    if (ids->empty()) return invalid_argument(fmt::format("{} is empty", input.ids_field));
+    return validate_tokens(input.ids_field, *ids, model);
+  }
   TAKT_ASSIGN_OR_RETURN(auto tokens, encode_prompt(input.prompt, true, model));
   if (tokens.empty()) return invalid_argument("prompt has no tokens");
   // A tokenizer can have added tokens for which the model has no embedding.
@@ -173,6 +166,18 @@ Result<std::vector<TokenId>> validate_tokens(std::string_view field, std::span<c
   return std::vector<TokenId>(ids.begin(), ids.end());
 }
 
+Status check_sizes(const GenerateInput& input, const std::string& served_name) {
+  TAKT_RETURN_IF_ERROR(check_model_name(input.model, served_name));
+  TAKT_RETURN_IF_ERROR(check_stop_strings(input.stop));
+  TAKT_RETURN_IF_ERROR(
+      check_count("logit_bias", input.logit_bias.size(), kMaxLogitBiases, "entries"));
+  TAKT_RETURN_IF_ERROR(
+      check_count("stop_token_ids", input.stop_token_ids.size(), kMaxStopTokenIds, "ids"));
+  if (!input.request_id) return {};
+  if (!is_valid_utf8(*input.request_id)) return invalid_argument("request_id is not valid UTF-8");
+  return check_count("request_id", input.request_id->size(), kMaxRequestIdBytes, "bytes");
+}
+
 Status check_model_name(const std::optional<std::string>& asked, const std::string& served) {
   if (!asked || *asked == served) return {};
   return not_found(
@@ -182,10 +187,6 @@ Status check_model_name(const std::optional<std::string>& asked, const std::stri
 Result<std::vector<TokenId>> encode_prompt(const Prompt& prompt, bool add_special_tokens,
                                            const ServedModel& model) {
   if (const auto* chat = std::get_if<Chat>(&prompt)) return encode_chat(*chat, model);
-  if (const auto* ids = std::get_if<std::vector<int64_t>>(&prompt)) {
-    if (ids->empty()) return invalid_argument("prompt_token_ids is empty");
-    return validate_tokens("prompt_token_ids", *ids, model);
-  }
   const auto* text = std::get_if<std::string>(&prompt);
   if (text == nullptr) return invalid_argument("a prompt or a chat is required");
   Result<std::vector<TokenId>> tokens = model.tokenizer->encode(*text, add_special_tokens);
@@ -197,12 +198,11 @@ Result<ValidRequest> validate(const GenerateInput& input, const ServedModel& mod
                               uint64_t default_seed) {
   ValidRequest valid;
   Request& request = valid.request;
-  TAKT_RETURN_IF_ERROR(check_names(input, model));
+  TAKT_RETURN_IF_ERROR(check_sizes(input, model.name));
   TAKT_RETURN_IF_ERROR(take("n", input.n, 1, kMaxAnswers, valid.answers));
   TAKT_ASSIGN_OR_RETURN(request.sampling, read_sampling(input, model));
   request.sampling.seed = input.seed ? static_cast<uint64_t>(*input.seed) : default_seed;
   TAKT_ASSIGN_OR_RETURN(request.logit_bias, read_biases(input, model));
-  TAKT_RETURN_IF_ERROR(check_stop_strings(input.stop));
   valid.stop = input.stop;
   TAKT_ASSIGN_OR_RETURN(request.stop_tokens, read_stop_tokens(input, model));
   // Last, since tokenizing is the only part that takes time.

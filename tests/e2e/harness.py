@@ -27,6 +27,7 @@ TINY = ROOT / "tests/data/tiny-llama"
 REFERENCE = json.loads((ROOT / "tests/data/logprobs.json").read_text())
 OUTCOMES = ["succeeded", "invalid", "rejected", "timed_out", "cancelled", "failed"]
 
+os.environ["no_proxy"] = os.environ["NO_PROXY"] = "127.0.0.1"
 sys.path.append(str(ROOT / "proto"))
 messages, services = grpc.protos_and_services("takt/v1/inference.proto")
 

@@ -29,6 +29,8 @@ BAD = [
     ("max_tokens", {"max_tokens": 2**31 - 1}),
     ("logit_bias", {"logit_bias": dict.fromkeys(range(301), 1)}),
     ("stop_token_ids", {"stop_token_ids": range(33)}),
+    ("131072 fields", {"stop": [""] * 200_000}),
+    ("131072 fields", {"prompt": None, "chat": {"messages": [{}] * 140_000}}),
     ("stop", {"stop": [""]}),
     ("stop", {"stop": ["x"] * 65}),
     ("stop", {"stop": ["x" * 1025]}),

@@ -130,3 +130,17 @@ def test_a_sliding_window_caps_the_context_and_says_so(serve):
     server = serve(mistral, "--device=cpu", "--load-format=dummy")
     assert "sliding window caps its context at 200 tokens instead of 512" in server.log
     assert len(server.generate(ids=[5] * 190, ignore_eos=True).tokens) == 10
+
+
+def test_a_cached_model_that_cannot_be_checked_is_used_with_a_warning(tmp_path):
+    cached = tmp_path / "models--a--b"
+    folder = shutil.copytree(TINY, cached / "snapshots" / ("1" * 40))
+    (cached / "refs").mkdir()
+    (cached / "refs/main").write_text(folder.name)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        hub = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        env = {"HF_ENDPOINT": hub, "HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "0"}
+        result = run_takt("download", "a/b", env=env)
+    assert (result.returncode, result.stdout) == (0, f"{folder}\n")
+    assert "could not be checked" in result.stderr

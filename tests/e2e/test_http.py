@@ -16,7 +16,7 @@ NOT_TOKENS = [-1, 512, 2**32 + 1, 2**64 + 1, 1.5]
 
 BAD_FIELDS = [
     *[("prompt", {"prompt": value}) for value in [None, 5, [], [[]], [1, "a"], ["a"] * 257, {}]],
-    *[("prompt", {"prompt": [5, token]}) for token in NOT_TOKENS],
+    *[("prompt ", {"prompt": [5, token]}) for token in NOT_TOKENS],
     *[("stop_token_ids", {"stop_token_ids": [token]}) for token in NOT_TOKENS],
     *[("logit_bias", {"logit_bias": {str(token): 1}}) for token in [*NOT_TOKENS, "", "a"]],
     *[(name, {name: 2**64}) for name in ["seed", "n", "logprobs", "max_tokens", "top_k"]],
@@ -28,6 +28,9 @@ BAD_FIELDS = [
     ("stop[1]", {"stop": ["a", 1]}),
     ("response_format", {"response_format": {"type": "json_object"}}),
     ("best_of", {"best_of": 2}),
+    ("priority", {"priority": 1}),
+    ("max-num-waiting-reqs", {"prompt": ["a"] * 200, "n": 8}),
+    ("stop has 65", {"prompt": ["a", "b"], "stop": ["x"] * 65}),
     ("suffix", {"suffix": "x"}),
     ("guided_json", {"guided_json": {}}),
 ]
@@ -204,15 +207,19 @@ def test_draining_waits_for_http_requests(serve_endless):
         eventually(lambda: server.metric("num_requests_waiting") == 1)
         server.process.send_signal(signal.SIGTERM)
         server.await_log("draining")
-        assert server.post(COMPLETIONS, {"prompt": "c"})[0] == 503
+        with closing(server.open_post(COMPLETIONS, {"prompt": "c"})) as refused:
+            reply = refused.getresponse()
+            assert (reply.status, reply.headers["Connection"]) == (503, "close")
         blocker.cancel()
         assert queued.getresponse().status == 200
     assert server.process.wait(60) == 0
 
 
-def test_connections_past_the_limit_are_told(serve):
+def test_connections_past_the_limit_are_refused_but_probes_are_not(serve):
     server = serve(TINY, "--device=cpu", "--max-connections=2")
     with connect(server), connect(server):
-        status, body = server.get("/health")
-    assert (status, "max-connections" in body) == (429, True)
-    eventually(lambda: server.get("/health")[0] == 200)
+        status, reply = server.post(COMPLETIONS, {"prompt": "a"})
+        assert (status, "max-connections" in reply["error"]["message"]) == (429, True)
+        assert server.get("/health/live")[0] == 200
+        assert server.outcomes()["rejected"] == 1
+    eventually(lambda: server.get("/v1/models")[0] == 200)

@@ -7,7 +7,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from harness import TAKT, TINY, eventually, refusal, services
+from harness import TAKT, eventually, refusal, services
 
 import grpc
 
@@ -155,13 +155,14 @@ def test_the_drain_limit_ends_what_is_left(serve_endless):
     stalled.cancel()
 
 
-def test_a_second_signal_cuts_the_drain_short(serve):
-    server = serve(TINY, "--device=cpu", "--drain-timeout=10m")
-    with server.new_channel(("grpc.http2.lookahead_bytes", 4096)) as channel:
-        stub = services.InferenceServiceStub(channel)
-        stream = server.stream(stub=stub, prompt="a", n=4, logprobs=20, ignore_eos=True)
-        next(stream)
-        server.process.send_signal(signal.SIGINT)
-        server.await_log("draining")
-        server.process.send_signal(signal.SIGINT)
-        assert server.process.wait(60) == 0
+def test_a_second_signal_cuts_the_drain_short_even_in_a_long_step(serve_endless):
+    server = serve_endless("--drain-timeout=10m", "--max-num-batched-tokens=200000")
+    stream = server.stream(prompt="a" * 200_000)
+    eventually(lambda: server.metric("num_requests_running") == 1)
+    assert (server.get("/health/live")[0], serving(server, "")) == (200, True)
+    server.process.send_signal(signal.SIGINT)
+    server.await_log("draining 1 requests")
+    server.process.send_signal(signal.SIGINT)
+    assert refusal(lambda: list(stream)).code().name == "UNAVAILABLE"
+    assert server.process.wait(60) == 0
+    assert "without waiting for the work in flight" in server.log

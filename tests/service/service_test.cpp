@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <latch>
 #include <random>
 #include <thread>
 
@@ -192,6 +193,16 @@ TEST_F(ServiceTest, AClientThatStopsReadingIsCutOffAlone) {
   EXPECT_EQ(stalled->deltas.size(), 101U);
   EXPECT_TRUE(reader->await().ok());
   EXPECT_EQ(reader->deltas.size(), 500U);
+}
+
+TEST_F(ServiceTest, ASmallRequestDoesNotWaitForLargeOnesToBeTokenized) {
+  start();
+  const auto resume = std::make_shared<std::latch>(1);
+  for (int i = 0; i < 8; ++i) {
+    service->tokenize(std::string(100'000, 'x'), true, [resume](const auto&) { resume->wait(); });
+  }
+  EXPECT_TRUE(send({.max_tokens = 1})->await().ok());
+  resume->count_down();
 }
 
 TEST_F(ServiceTest, RefusesUntilTheModelIsLoaded) {

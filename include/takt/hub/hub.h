@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 
 #include "takt/core/progress.h"
@@ -12,6 +13,8 @@ struct ModelSource {
   std::string model;              // a folder, or a Hugging Face id such as "owner/name"
   std::string revision = "main";  // of an id: a branch, a tag or a full commit hash
   bool weights = true;            // false needs only config.json, and takes a tokenizer if offered
+  // Hears why a cached copy is used although the hub may have a newer one. May be empty.
+  std::function<void(const Status&)> on_stale;
 };
 
 // The folder that holds the model's files. For an id that is a snapshot in the Hugging Face cache,

@@ -21,6 +21,9 @@ using CallId = uint64_t;
 
 using Prompt = std::variant<std::monostate, std::string, std::vector<int64_t>, Chat>;
 
+// About how much memory it takes.
+int64_t held_bytes(const Prompt& prompt);
+
 // A request as the client sent it: nothing is checked yet. The fields are the proto's.
 struct GenerateInput {
   Prompt prompt;
@@ -44,7 +47,7 @@ struct GenerateInput {
   std::optional<std::string> request_id;
   std::optional<std::string> model;
 
-  int64_t wire_bytes = 0;
+  std::string_view ids_field = "prompt_token_ids";  // what the transport calls a prompt of ids
   TimePoint arrived_at;
   TimePoint deadline = kNever;
 };

@@ -16,6 +16,7 @@
 #include "takt/service/generate.h"
 #include "takt/service/served_model.h"
 #include "takt/service/task_pool.h"
+#include "takt/service/text_workers.h"
 
 namespace takt {
 
@@ -23,7 +24,6 @@ struct ServiceConfig {
   MetricsConfig metrics;
   DispatchConfig dispatch;
   int64_t max_request_bytes = 0;
-  int tokenizer_threads = 2;
 };
 
 // Everything the server does that no transport should know how to do. Thread-safe, and no method
@@ -56,13 +56,16 @@ class Service : private EngineListener {
 
   CallId generate(GenerateInput input, std::shared_ptr<ResponseSink> sink);
   void cancel(CallId id);
-  // For a request to generate that the transport could not read, and answers by itself.
-  void count_unreadable(TimePoint arrived_at);
-  void tokenize(Prompt prompt, int64_t wire_bytes, bool add_special_tokens,
-                Reply<std::vector<TokenId>> reply);
-  void detokenize(std::vector<int64_t> ids, bool skip_special_tokens, Reply<std::string> reply);
+  // For a request to generate that the transport could not take, and answers by itself.
+  void count_refused(const Status& status, TimePoint arrived_at);
+  void tokenize(Prompt prompt, bool add_special_tokens, const Reply<std::vector<TokenId>>& reply);
+  void detokenize(std::vector<int64_t> ids, bool skip_special_tokens,
+                  const Reply<std::string>& reply);
   Result<const ServedModel*> model() const;
   const std::string& model_name() const { return model_name_; }
+  // For a request with several prompts, before `shared` is copied for each: that it is small, and
+  // that the request does not fill the queue by itself.
+  Status check_batch(const GenerateInput& shared, int64_t prompts) const;
   Status check_model(const std::optional<std::string>& name) const;
 
   // How long a refused client should wait before it tries again.
@@ -94,17 +97,17 @@ class Service : private EngineListener {
   Metrics metrics_;
   Dispatcher dispatcher_;
   ServedModel model_;
+  int64_t max_waiting_ = 0;
   std::atomic<State> state_ = State::kLoading;
-  std::atomic<bool> started_ = false;  // model_ and engine_ are set
+  std::atomic<bool> started_ = false;  // model_, max_waiting_ and engine_ are set
   std::atomic<CallId> next_call_ = 1;
   std::atomic<uint64_t> random_state_;
   std::atomic<int64_t> arriving_ = 0;  // calls that the dispatcher has not seen yet
-  std::atomic<int64_t> tokenizing_bytes_ = 0;
   std::counting_semaphore<kMaxUndeliveredSteps> delivery_room_{kMaxUndeliveredSteps};
 
   TaskPool delivery_{1, "takt-deliver"};
   std::unique_ptr<Engine> engine_;
-  std::unique_ptr<TaskPool> tokenizers_;
+  std::unique_ptr<TextWorkers> tokenizers_ = std::make_unique<TextWorkers>();
 };
 
 }  // namespace takt

@@ -33,9 +33,12 @@ struct ValidRequest {
 Result<ValidRequest> validate(const GenerateInput& input, const ServedModel& model,
                               uint64_t default_seed);
 
+// The part of validate() that is quick, and leaves all but the prompt small.
+Status check_sizes(const GenerateInput& input, const std::string& served_name);
+
 Status check_model_name(const std::optional<std::string>& asked, const std::string& served);
 
-// `add_special_tokens` is for a text prompt; a chat's come from its template.
+// For text or a chat. `add_special_tokens` is for text; a chat's come from its template.
 Result<std::vector<TokenId>> encode_prompt(const Prompt& prompt, bool add_special_tokens,
                                            const ServedModel& model);
 
