@@ -86,6 +86,7 @@ revision: 0123e4
 max-model-len: 100
 load-format: dummy
 quantization: fp8
+chat-template: own.jinja
 device: CUDA
 threads: 3
 gemm: cublas
@@ -109,6 +110,7 @@ max-output-tokens: 8
 host: '[::1]'
 grpc-port: 9
 port: 10
+max-connections: 11
 max-request-bytes: 1.5MiB
 max-unread-bytes: 2 kB
 drain-timeout: 2h
@@ -126,6 +128,7 @@ histogram-buckets:
                           .max_model_len = 100,
                           .load_format = Settings::LoadFormat::kDummy,
                           .quantization = Settings::Quantization::kFp8,
+                          .chat_template = "own.jinja",
                           .device = Settings::Device::kCuda,
                           .threads = 3,
                           .gemm = Settings::Gemm::kCublas,
@@ -148,6 +151,7 @@ histogram-buckets:
                           .host = "::1",
                           .grpc_port = 9,
                           .port = 10,
+                          .max_connections = 11,
                           .max_request_bytes = 1'572'864,
                           .max_unread_bytes = 2000,
                           .drain_timeout = 2h,
