@@ -33,7 +33,7 @@ __device__ void scale_and_shift(typename Tile::Sums& sums, const GemmArguments& 
     if constexpr (Tile::kFp8) {
       const auto* scales =
           reinterpret_cast<const float2*>(arguments.token_scales + token + even_token());
-      const float2 scale = scales[i / 4 * 4];
+      const float2 scale = scales[i - (i % 4)];
       sums[i] = fmaf(sums[i], scale.x, shift);
       sums[i + 1] = fmaf(sums[i + 1], scale.y, shift);
     } else {

@@ -28,7 +28,7 @@ __device__ bool gather_splits(typename Tile::Sums& sums, const GemmArguments& ar
   for (int group = 0; group < kGroups; ++group) {
     const float* four = &sums[4 * group];
     if (8 * group < tokens) {
-      own[group * kWarpgroupThreads] = make_float4(four[0], four[1], four[2], four[3]);
+      own[ptrdiff_t{group} * kWarpgroupThreads] = make_float4(four[0], four[1], four[2], four[3]);
     }
   }
 
@@ -48,7 +48,8 @@ __device__ bool gather_splits(typename Tile::Sums& sums, const GemmArguments& ar
 #pragma unroll
       for (int group = 0; group < kGroups; ++group) {
         float4 four{};
-        if (split < splits && 8 * group < tokens) four = __ldcg(&source[group * kWarpgroupThreads]);
+        if (split < splits && 8 * group < tokens)
+          four = __ldcg(&source[ptrdiff_t{group} * kWarpgroupThreads]);
         sums[4 * group] += four.x;
         sums[(4 * group) + 1] += four.y;
         sums[(4 * group) + 2] += four.z;
