@@ -47,7 +47,7 @@ def test_tiny_model_follows_transformers_on_concurrent_streams(serve, gemm):
 def test_fp8_is_refused_on_the_cpu():
     flags = ["--device=cpu", "--quantization=fp8", "--port=0", "--grpc-port=0"]
     result = run_takt("serve", TINY, *flags)
-    assert result.returncode == 1
+    assert result.returncode == 2
     assert "quantization: fp8 needs a Hopper GPU" in result.stderr
 
 
@@ -60,7 +60,7 @@ def test_fp8_and_a_gemm_table_reach_the_gpu(serve, tmp_path):
     table.write_text("takt-gemm-table 1\ndevice Another\n")
     flags = ["--device=cuda", f"--gemm-table={table}", "--port=0", "--grpc-port=0"]
     result = run_takt("serve", TINY, *flags, env={"LD_LIBRARY_PATH": str(BUILD / "emulator")})
-    assert result.returncode == 1
+    assert result.returncode == 2
     assert 'was measured on "Another"' in result.stderr
 
 
