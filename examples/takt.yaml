@@ -52,6 +52,10 @@ gemm-table: auto
 # on CUDA.
 block-size: auto
 
+# One of auto or fp8. How keys and values are stored. auto is bf16. fp8 holds twice the tokens, less
+# exactly, on a GPU of sm_90 or later.
+kv-cache-dtype: auto
+
 # The size of the KV cache. On CPU, auto is half of the available memory, up to 4GiB; on CUDA, what
 # gpu-memory-utilization leaves.
 kv-cache-memory-bytes: auto

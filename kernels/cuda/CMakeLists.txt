@@ -1,4 +1,4 @@
-set(hopper gemm_decode.cu gemm_launch.cu gemm_tiled.cu quantize.cu)
+set(hopper attention_prefill.cu gemm_decode.cu gemm_launch.cu gemm_tiled.cu quantize.cu)
 set(portable add_norm.cu attention.cu gather_rows.cu record_tokens.cu repeat_row.cu
              rotate_and_store.cu sample.cu swiglu.cu)
 set_source_files_properties(${hopper} PROPERTIES COMPILE_OPTIONS "${TAKT_CUDA_HOPPER}")

@@ -6,6 +6,7 @@
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/last_arrival.cuh"
 #include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/ptx/fp8_cache.cuh"
 #include "kernels/cuda/ptx/mma.cuh"
 #include "kernels/cuda/ptx/scalar.cuh"
 #include "kernels/cuda/ptx/shared.cuh"
@@ -25,8 +26,12 @@ template <int kHeadSize>
 constexpr int kTileBytes = kAttentionKeys * kHeadSize * 2;
 template <int kHeadSize>
 constexpr int kStageBytes = 2 * kTileBytes<kHeadSize>;
+
+// Two stages. FP8 keys and values land after them, in half a stage, and are widened from there.
 template <int kHeadSize>
-constexpr int kSharedBytes = kSwizzleAtomBytes + (2 * kStageBytes<kHeadSize>);
+constexpr int shared_bytes(bool is_fp8) {
+  return kSwizzleAtomBytes + (2 * kStageBytes<kHeadSize>)+(is_fp8 ? kTileBytes<kHeadSize> : 0);
+}
 
 // What a block works on. Rows count from the start of its tile.
 struct Work {
@@ -51,23 +56,48 @@ struct Work {
 
 // Slots from key_end on may never have been written. They arrive as zeros, because masking their
 // scores is not enough: a weight of 0 times a NaN value is NaN.
-template <int kHeadSize>
+template <int kHeadSize, bool kFp8>
 __device__ void load_stage(const Work& work, uint32_t stage, int first_key, int warp) {
-  constexpr int kChunks = kHeadSize / kVectorSize;
+  constexpr int kElementBytes = kFp8 ? 1 : 2;
+  constexpr int kChunks = kHeadSize * kElementBytes / 16;
   const KvCache& cache = work.arguments.cache;
   const int key = first_key + (warp * kWarpKeys);
   const int32_t* blocks = work.arguments.blocks + work.item.block_begin;
   const int slot = key < work.item.key_end ? slot_of(blocks, cache.block_shift, key) : 0;
-  const int64_t start = cache.offset(slot, work.kv_head);
+  const int64_t start = cache.offset(slot, work.kv_head) * kElementBytes;
 #pragma unroll
   for (int first = 0; first < kWarpKeys * kChunks; first += kWarpSize) {
     const int row = (first / kChunks) + (lane_index() / kChunks);
-    const uint32_t address =
-        stage + swizzled_offset<kHeadSize * 2>((warp * kWarpKeys) + row, lane_index() % kChunks);
-    const int64_t offset = start + (int64_t{first + lane_index()} * kVectorSize);
+    const int tile_row = (warp * kWarpKeys) + row;
+    const int chunk = lane_index() % kChunks;
+    const uint32_t address = stage + (kFp8 ? (tile_row * kHeadSize) + (chunk * 16)
+                                           : swizzled_offset<kHeadSize * 2>(tile_row, chunk));
+    const int64_t offset = start + (int64_t{first + lane_index()} * 16);
     const bool written = key + row < work.item.key_end;
     copy_async(address, cache.keys + offset, written);
-    copy_async(address + kTileBytes<kHeadSize>, cache.values + offset, written);
+    copy_async(address + (kAttentionKeys * kChunks * 16), cache.values + offset, written);
+  }
+}
+
+// Makes a bf16 stage of an FP8 one. A thread widens what it loaded, so it waits for no other.
+template <int kHeadSize>
+__device__ void widen_stage(uint32_t narrow, uint32_t stage, int warp) {
+  constexpr int kChunks = kHeadSize / 16;
+  const int chunk = lane_index() % kChunks;
+  // Chunks that are 4 apart widen into the same banks, so the later stores its upper half first.
+  const int half = chunk / 4;
+#pragma unroll
+  for (int tile = 0; tile < 2; ++tile) {
+#pragma unroll
+    for (int first = 0; first < kWarpKeys; first += kWarpSize / kChunks) {
+      const int row =
+          (tile * kAttentionKeys) + (warp * kWarpKeys) + first + (lane_index() / kChunks);
+      const uint4 bytes = load_shared_chunk(narrow + (row * kHeadSize) + (chunk * 16));
+      const uint4 v = half == 0 ? bytes : make_uint4(bytes.z, bytes.w, bytes.x, bytes.y);
+      const uint32_t address = stage + swizzled_offset<kHeadSize * 2>(row, (2 * chunk) + half);
+      store_shared_widened(address, v.x, v.y);
+      store_shared_widened(address ^ 16, v.z, v.w);
+    }
   }
 }
 
@@ -116,9 +146,7 @@ class WarpRows {
  private:
   using Scores = std::array<Accumulator, kAttentionKeys / 8>;
 
-  // 1 / sqrt(head size), for scores in base 2.
-  static constexpr float kScale = kLog2E * (kHeadSize == 64 ? 0.125F : 0x1.6a09e6p-4F);
-  static_assert(kHeadSize == 64 || kHeadSize == 128);
+  static constexpr float kScale = kScoreScale<kHeadSize>;
 
   __device__ static int lane_row(int first_row, int h) {
     return first_row + (lane_index() / 4) + (8 * h);
@@ -276,7 +304,13 @@ __global__ __launch_bounds__(kThreads, kHeadSize == 64 ? 3 : 2) void attention_k
 
   const int warp = warp_index();
   const uint32_t shared = aligned_shared_memory();
-  load_stage<kHeadSize>(work, shared, work.item.key_begin, warp);
+  const uint32_t narrow = shared + (2 * kStageBytes<kHeadSize>);
+  const bool is_fp8 = kHasFp8 && arguments.cache.is_fp8;
+  const auto load = [&](uint32_t stage, int key) {
+    is_fp8 ? load_stage<kHeadSize, true>(work, narrow, key, warp)
+           : load_stage<kHeadSize, false>(work, shared + stage, key, warp);
+  };
+  load(0, work.item.key_begin);
 
   const int first_row = warp * kWarpRows;
   const bool has_rows = first_row < work.item.row_count;
@@ -285,11 +319,12 @@ __global__ __launch_bounds__(kThreads, kHeadSize == 64 ? 3 : 2) void attention_k
   uint32_t stage = 0;
   for (int key = work.item.key_begin; key < work.item.key_end; key += kAttentionKeys) {
     copy_async_wait();
+    if constexpr (kHasFp8) {
+      if (is_fp8) widen_stage<kHeadSize>(narrow, shared + stage, warp);
+    }
     __syncthreads();  // this stage has landed, and everyone is done with the other
     const uint32_t other = stage ^ kStageBytes<kHeadSize>;
-    if (key + kAttentionKeys < work.item.key_end) {
-      load_stage<kHeadSize>(work, shared + other, key + kAttentionKeys, warp);
-    }
+    if (key + kAttentionKeys < work.item.key_end) load(other, key + kAttentionKeys);
     if (key <= last_key) rows.attend(shared + stage, key);
     stage = other;
   }
@@ -305,16 +340,16 @@ template <int kHeadSize>
 cudaError_t launch(const AttentionArguments& arguments, cudaStream_t stream) {
   const LaunchShape shape{.blocks = arguments.item_count * arguments.cache.kv_heads,
                           .threads = kThreads,
-                          .shared_bytes = kSharedBytes<kHeadSize>};
+                          .shared_bytes = shared_bytes<kHeadSize>(arguments.cache.is_fp8)};
   return launch_kernel(attention_kernel<kHeadSize>, shape, stream, arguments);
 }
 
 }  // namespace
 
 cudaError_t prepare_attention() {
-  static_assert(kSharedBytes<64> <= 48 * 1024, "within the default limit");
+  static_assert(shared_bytes<64>(true) <= 48 * 1024, "within the default limit");
   return cudaFuncSetAttribute(attention_kernel<128>, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                              kSharedBytes<128>);
+                              shared_bytes<128>(true));
 }
 
 cudaError_t attention(const AttentionArguments& arguments, cudaStream_t stream) {

@@ -1,6 +1,7 @@
 #include <numbers>
 
 #include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/ptx/fp8_cache.cuh"
 #include "kernels/cuda/row_kernels.h"
 #include "kernels/cuda/vector.cuh"
 
@@ -54,6 +55,18 @@ __device__ void normalise(Values& first, Values& second, const uint16_t* weight,
   }
 }
 
+__device__ void store_in_cache(const KvCache& cache, std::byte* plane, int64_t offset,
+                               const Values& v) {
+  if constexpr (kHasFp8) {
+    if (cache.is_fp8) {
+      *reinterpret_cast<uint2*>(plane + offset) =
+          make_uint2(pack_e4m3(v[0], v[1], v[2], v[3]), pack_e4m3(v[4], v[5], v[6], v[7]));
+      return;
+    }
+  }
+  store_values(reinterpret_cast<uint16_t*>(plane) + offset, v);
+}
+
 // A block takes a token, and a thread takes 8 pairs of one head.
 __global__ __launch_bounds__(kMaxRowThreads) void rotate_and_store_kernel(
     RotateArguments arguments) {
@@ -83,12 +96,17 @@ __global__ __launch_bounds__(kMaxRowThreads) void rotate_and_store_kernel(
       const uint16_t* norm = key_head < 0 ? arguments.query_norm : arguments.key_norm;
       if (norm != nullptr) normalise(first, second, norm + pair, pairs, arguments.epsilon);
       rotate(first, second, &turns[pair]);
-      if (key_head >= 0) target = cache.keys + cache.offset(slot, key_head) + pair;
-    } else {
-      target = cache.values + cache.offset(slot, key_head - cache.kv_heads) + pair;
     }
-    store_values(target, first);
-    store_values(target + pairs, second);
+    if (key_head < 0) {
+      store_values(target, first);
+      store_values(target + pairs, second);
+      return;
+    }
+    const bool is_key = key_head < cache.kv_heads;
+    std::byte* plane = is_key ? cache.keys : cache.values;
+    const int64_t offset = cache.offset(slot, is_key ? key_head : key_head - cache.kv_heads) + pair;
+    store_in_cache(cache, plane, offset, first);
+    store_in_cache(cache, plane, offset + pairs, second);
   });
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 namespace takt::cuda {
@@ -33,19 +34,25 @@ struct RowsView {
   }
 };
 
-// One layer's cache: bf16, [blocks][kv_heads][block_size][head_size] for keys and for values.
-// A slot is block * block_size + the position within the block.
+// One layer's cache: bf16 or e4m3, [blocks][kv_heads][block_size][head_size] for keys and, right
+// after them, for values. A slot is block * block_size + the position within the block.
 struct KvCache {
-  uint16_t* keys = nullptr;
-  uint16_t* values = nullptr;
+  std::byte* keys = nullptr;
+  std::byte* values = nullptr;
   int32_t kv_heads = 0;
   int32_t head_size = 0;
   int32_t block_shift = 0;  // log2(block_size)
+  bool is_fp8 = false;
+
+  // Counts in heads.
+  constexpr int64_t row(int32_t slot, int32_t kv_head) const {
+    const int64_t page = (int64_t{slot >> block_shift} * kv_heads) + kv_head;
+    return (page << block_shift) + (slot & ((1 << block_shift) - 1));
+  }
 
   // In 64 bits: one layer can hold more than 2^31 elements.
   constexpr int64_t offset(int32_t slot, int32_t kv_head) const {
-    const int64_t page = (int64_t{slot >> block_shift} * kv_heads) + kv_head;
-    return ((page << block_shift) + (slot & ((1 << block_shift) - 1))) * head_size;
+    return row(slot, kv_head) * head_size;
   }
 };
 

@@ -52,6 +52,7 @@ Result<std::unique_ptr<Ops>> make_ops([[maybe_unused]] Device device, const OpsC
     if (settings.gemm == Settings::Gemm::kTakt) options.gemm = GemmChoice::kTakt;
     if (settings.gemm == Settings::Gemm::kCublas) options.gemm = GemmChoice::kCublas;
     options.fp8 = settings.quantization == Settings::Quantization::kFp8;
+    options.fp8_cache = settings.kv_cache_dtype == Settings::KvCacheDtype::kFp8;
     options.gemm_table = settings.gemm_table;
     return make_cuda_ops(config, options);
   }
@@ -190,6 +191,10 @@ Result<LoadedModel> load_model(const Settings& settings) {
   TAKT_ASSIGN_OR_RETURN(const Device device, choose_device(settings.device));
   if (device == Device::kCpu && settings.quantization == Settings::Quantization::kFp8) {
     return invalid_argument("quantization: fp8 needs a Hopper GPU (sm_90), and the device is cpu");
+  }
+  if (device == Device::kCpu && settings.kv_cache_dtype == Settings::KvCacheDtype::kFp8) {
+    return invalid_argument(
+        "kv-cache-dtype: fp8 needs a GPU of sm_90 or later, and the device is cpu");
   }
   TAKT_ASSIGN_OR_RETURN(const path folder, fetch(settings));
   TAKT_ASSIGN_OR_RETURN(const ModelConfig config, read_model_config(folder));

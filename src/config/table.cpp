@@ -238,6 +238,10 @@ void add_cache(Builder& b) {
         or_word("auto",
                 choice<int32_t>({{"16", 16}, {"32", 32}, {"64", 64}, {"128", 128}, {"256", 256}})),
         "Tokens in a block of the KV cache. auto is 16 on CPU and 64 on CUDA.");
+  b.add("kv-cache-dtype", &S::kv_cache_dtype,
+        choice<S::KvCacheDtype>({{"auto", S::KvCacheDtype::kAuto}, {"fp8", S::KvCacheDtype::kFp8}}),
+        "How keys and values are stored. auto is bf16. fp8 holds twice the tokens, less exactly, "
+        "on a GPU of sm_90 or later.");
   b.add("kv-cache-memory-bytes", &S::kv_cache_memory_bytes,
         or_word("auto", size(kKiB, 16 * kKiB * kGiB)),
         "The size of the KV cache. On CPU, auto is half of the available memory, up to 4GiB; on "

@@ -92,6 +92,7 @@ threads: 3
 gemm: cublas
 gemm-table: tiles.txt
 block-size: 32
+kv-cache-dtype: fp8
 kv-cache-memory-bytes: 1000001
 gpu-memory-utilization: 0.35
 enable-prefix-caching: no
@@ -136,6 +137,7 @@ histogram-buckets:
                           .block_size = 32,
                           .kv_cache_memory_bytes = 1'000'001,
                           .gpu_memory_utilization = 0.35,
+                          .kv_cache_dtype = Settings::KvCacheDtype::kFp8,
                           .enable_prefix_caching = false,
                           .max_num_seqs = 5,
                           .max_num_batched_tokens = 4,

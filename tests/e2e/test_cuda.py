@@ -51,9 +51,19 @@ def test_fp8_is_refused_on_the_cpu():
     assert "quantization: fp8 needs a Hopper GPU" in result.stderr
 
 
+def test_an_fp8_cache_is_refused_on_the_cpu():
+    flags = ["--device=cpu", "--kv-cache-dtype=fp8", "--port=0", "--grpc-port=0"]
+    result = run_takt("serve", TINY, *flags)
+    assert result.returncode == 2
+    assert "kv-cache-dtype: fp8 needs a GPU" in result.stderr
+
+
 @emulated
 def test_fp8_and_a_gemm_table_reach_the_gpu(serve, tmp_path):
-    server = serve(TINY, "--device=cuda", "--quantization=fp8", launcher=EMULATE)
+    server = serve(
+        TINY, "--device=cuda", "--quantization=fp8", "--kv-cache-dtype=fp8", launcher=EMULATE
+    )
+    assert "KV cache in FP8" in server.log
     assert "GEMM in FP8" in server.log
     assert len(server.generate(prompt="a", max_tokens=3, ignore_eos=True).tokens) == 3
     table = tmp_path / "tiles.txt"

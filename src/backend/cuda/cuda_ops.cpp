@@ -5,10 +5,10 @@
 #include <limits>
 #include <utility>
 
-#include "kernels/cuda/attention.h"
 #include "kernels/cuda/gemm.h"
 #include "kernels/cuda/row_kernels.h"
 #include "kernels/cuda/sample.h"
+#include "src/backend/cuda/attention_kernels.h"
 #include "src/backend/cuda/attention_plan.h"
 #include "src/backend/cuda/bounds.h"
 #include "src/backend/cuda/device.h"
@@ -35,13 +35,15 @@ RowsView weights_of(const void* data, int32_t rows, int32_t width) {
   return {.data = const_cast<void*>(data), .count = rows, .width = width};
 }
 
+static_assert(kMaxGraphTokens <= kMaxPortableStepTokens, "a graph has one attention kernel");
+
 class CudaOps final : public Ops {
  public:
   CudaOps(const OpsConfig& config, CudaOptions options, DeviceInfo device)
       : config_(config),
         options_(std::move(options)),
         device_(std::move(device)),
-        planner_(config, options_.deterministic) {}
+        planner_(config, options_, device_.capability) {}
 
   // Steps may still be running on the memory that the members are about to free.
   ~CudaOps() override {
@@ -54,7 +56,8 @@ class CudaOps final : public Ops {
     TAKT_ASSIGN_OR_RETURN(gemm_, make_gemm(options_, device_, stream()));
     TAKT_RETURN_IF_ERROR(weights_.initialise(stream()));
     TAKT_RETURN_IF_ERROR(steps_.initialise(config_, planner_.max_items(), stream()));
-    TAKT_RETURN_IF_ERROR(prepare_attention_memory());
+    TAKT_RETURN_IF_ERROR(
+        attention_.initialise(config_, planner_, device_.multiprocessors, stream()));
 
     TAKT_ASSIGN_OR_RETURN(sample_scratch_, allocate_device(sample_scratch().bytes(), "sampling"));
     const int64_t bytes = std::ssize(config_.rope_frequencies) * 4;
@@ -67,7 +70,8 @@ class CudaOps final : public Ops {
   std::string description() const override {
     return device_.name + " (sm_" + std::to_string(device_.capability) + ", " +
            std::to_string(device_.multiprocessors) + " SMs), " + std::string(gemm_->name()) +
-           " GEMM" + (options_.fp8 ? " in FP8" : "");
+           " GEMM" + (options_.fp8 ? " in FP8" : "") +
+           (options_.fp8_cache ? ", KV cache in FP8" : "");
   }
 
   Result<Matrix> pack(std::span<const Tensor> parts) override {
@@ -103,7 +107,7 @@ class CudaOps final : public Ops {
   }
 
   int64_t cache_bytes_per_block() const override {
-    return (int64_t{2} * config_.layers * block_elements() * int64_t{sizeof(Bf16)}) +
+    return (int64_t{2} * config_.layers * plane_block_bytes()) +
            (config_.block_size * int64_t{sizeof(TokenId)});
   }
 
@@ -217,17 +221,7 @@ class CudaOps final : public Ops {
     check_heads(out, config_.heads);
     if (!has_work(out)) return;
     gemm_->forget_norm();
-    const AttentionArguments arguments{.qkv = step_rows(qkv),
-                                       .out = step_rows(out),
-                                       .cache = layer_cache(layer),
-                                       .group = config_.heads / config_.kv_heads,
-                                       .item_count = step_.item_count,
-                                       .items = step_.items,
-                                       .blocks = step_.blocks,
-                                       .partial_values = as<float>(partial_values_),
-                                       .partial_softmax = as<float>(partial_softmax_),
-                                       .counters = as<uint32_t>(split_counters_)};
-    note(check(attention(arguments, stream()), "the attention kernel"));
+    note(attention_.attend(step_rows(qkv), layer_cache(layer), step_, step_rows(out)));
   }
 
   void select_samples(const Buffer& in, const Buffer& out) override {
@@ -272,16 +266,6 @@ class CudaOps final : public Ops {
   Fp8Use fp8_use() const {
     if (options_.fp8) return Fp8Use::kAlways;
     return gemm_->takes_fp8() ? Fp8Use::kAsStored : Fp8Use::kNever;
-  }
-
-  Status prepare_attention_memory() {
-    TAKT_RETURN_IF_ERROR(check(prepare_attention(), "loading the attention kernel"));
-    const int64_t words = int64_t{planner_.max_partial_rows()} * config_.kv_heads;
-    TAKT_ASSIGN_OR_RETURN(partial_values_,
-                          allocate_device(words * config_.head_size * 4, "split attention"));
-    TAKT_ASSIGN_OR_RETURN(partial_softmax_, allocate_device(words * 2 * 4, "split attention"));
-    TAKT_ASSIGN_OR_RETURN(split_counters_, allocate_zeroed(words * 4, "counters", stream()));
-    return {};
   }
 
   void run_step(const Step& step, const std::function<void()>& pass, const StepGraphs& graphs) {
@@ -358,13 +342,14 @@ class CudaOps final : public Ops {
     return std::countr_zero(static_cast<uint32_t>(config_.block_size));
   }
 
-  int64_t block_elements() const {
-    return int64_t{config_.kv_heads} * config_.block_size * config_.head_size;
+  int64_t plane_block_bytes() const {
+    const int64_t element_bytes = options_.fp8_cache ? 1 : 2;
+    return element_bytes * config_.kv_heads * config_.block_size * config_.head_size;
   }
 
   // The pool holds each layer's keys and then its values, and after the last layer the token ids.
-  uint16_t* cache_plane(int32_t index) const {
-    return as<uint16_t>(cache_) + (block_elements() * cache_blocks_ * index);
+  std::byte* cache_plane(int32_t index) const {
+    return as<std::byte>(cache_) + (plane_block_bytes() * cache_blocks_ * index);
   }
 
   TokenId* slot_tokens() const {
@@ -377,7 +362,8 @@ class CudaOps final : public Ops {
             .values = cache_plane((2 * layer) + 1),
             .kv_heads = config_.kv_heads,
             .head_size = config_.head_size,
-            .block_shift = block_shift()};
+            .block_shift = block_shift(),
+            .is_fp8 = options_.fp8_cache};
   }
 
   OpsConfig config_;
@@ -388,14 +374,12 @@ class CudaOps final : public Ops {
   std::unique_ptr<Gemm> gemm_;
   WeightStore weights_;
   AttentionPlanner planner_;
+  AttentionKernels attention_;
   StepQueue steps_;
   StepGraphs graphs_;
 
   std::vector<DeviceMemory> buffers_;
   DeviceMemory frequencies_;
-  DeviceMemory partial_values_;
-  DeviceMemory partial_softmax_;
-  DeviceMemory split_counters_;
   DeviceMemory sample_scratch_;
   DeviceMemory cache_;
   int32_t cache_blocks_ = 0;
@@ -417,6 +401,10 @@ Result<std::unique_ptr<Ops>> make_cuda_ops(const OpsConfig& config, const CudaOp
   if (!is_share) return invalid_argument("gpu-memory-utilization must be above 0 and at most 1");
   TAKT_RETURN_IF_ERROR(cuda::check_config(config));
   TAKT_ASSIGN_OR_RETURN(cuda::DeviceInfo device, cuda::query_device());
+  if (options.fp8_cache && device.capability < 90) {
+    return invalid_argument("kv-cache-dtype: fp8 needs a GPU of sm_90 or later, and " +
+                            device.name + " is sm_" + std::to_string(device.capability));
+  }
   auto ops = std::make_unique<cuda::CudaOps>(config, options, std::move(device));
   TAKT_RETURN_IF_ERROR(ops->initialise());
   return ops;

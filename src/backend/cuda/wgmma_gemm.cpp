@@ -1,5 +1,3 @@
-#include <cudaTypedefs.h>
-
 #include <algorithm>
 #include <array>
 #include <utility>
@@ -7,24 +5,10 @@
 #include "src/backend/cuda/device.h"
 #include "src/backend/cuda/fp8_inputs.h"
 #include "src/backend/cuda/gemm.h"
+#include "src/backend/cuda/tensor_map.h"
 
 namespace takt::cuda {
 namespace {
-
-using EncodeFunction = PFN_cuTensorMapEncodeTiled_v12000;
-
-// Linking the driver would stop the program from loading on a machine without one.
-Result<EncodeFunction> find_encoder() {
-  void* function = nullptr;
-  cudaDriverEntryPointQueryResult found{};
-  TAKT_RETURN_IF_ERROR(check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function,
-                                                              12000, cudaEnableDefault, &found),
-                             "cudaGetDriverEntryPointByVersion"));
-  if (found != cudaDriverEntryPointSuccess) {
-    return unavailable("the NVIDIA driver has no cuTensorMapEncodeTiled");
-  }
-  return reinterpret_cast<EncodeFunction>(function);
-}
 
 // A matrix of bf16 or FP8, as TMA sees it.
 struct Operand {

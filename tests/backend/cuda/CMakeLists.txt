@@ -22,8 +22,8 @@ endfunction()
 set_tests_properties(cuda PROPERTIES ENVIRONMENT GTEST_FILTER=-*/cublas)
 cuda_variant(cublas "*Linear*/cublas:*NanRow*/cublas:*Family*/cublas:*Model/cublas")
 # With few multiprocessors, every persistent block takes many tiles or samples in turn.
-cuda_variant(4_sms "*Linear*:*Sampler*:*TinyModel*-*/cublas" TAKT_EMULATOR_SMS=4)
-cuda_variant(sm_80 "*Gated*:*Mixed*:*Pending*:*TinyModel*:CudaOps.*:CudaGraphs.APadded*-*/cublas"
+cuda_variant(4_sms "*Linear*:PrefillAttention.*:*Sampler*:*TinyModel*-*/cublas" TAKT_EMULATOR_SMS=4)
+cuda_variant(sm_80 "*Gated*:*Mixed*:*Pending*:*TinyModel*:CudaOps.*:CudaGraphs.APadded*:Fp8CacheO*-*/cublas"
              TAKT_EMULATOR_CAPABILITY=80)
 
 get_filename_component(toolkit_programs ${TAKT_NVCC} DIRECTORY)

@@ -1,4 +1,5 @@
-// How far `quantization: fp8` moves a model's logits from those in bf16, on teacher-forced text.
+// How far FP8 weights or an FP8 cache move a model's logits from those in bf16, on teacher-forced
+// text.
 
 #include <gtest/gtest.h>
 
@@ -20,13 +21,14 @@ namespace {
 
 constexpr int32_t kBlockSize = 64;
 
-std::vector<float> logits_of(const char* folder, std::span<const TokenId> tokens, bool fp8) {
+std::vector<float> logits_of(const char* folder, std::span<const TokenId> tokens,
+                             const CudaOptions& options) {
   const ModelConfig config = must(read_model_config(folder));
   const auto count = static_cast<int32_t>(tokens.size());
   OpsConfig shapes = ops_config(config);
   shapes.block_size = kBlockSize;
   shapes.max_tokens = shapes.max_sequences = shapes.max_positions = count;
-  const auto ops = must(make_cuda_ops(shapes, {.fp8 = fp8}));
+  const auto ops = must(make_cuda_ops(shapes, options));
   const auto model = must(Model::load(config, *must(open_safetensors(folder)), *ops, {}));
   const std::vector<BlockId> table = shuffled_tables(std::array{count}, kBlockSize).front();
   must(ops->allocate_cache(static_cast<int32_t>(table.size())));
@@ -38,11 +40,12 @@ std::vector<float> logits_of(const char* folder, std::span<const TokenId> tokens
 
 // Rounding both operands to e4m3 moves each product by about 4% of its spread. A model's few
 // products in a row may add that up, but a wrong scale or layout makes the logits unrelated.
-void check_agreement(const char* folder, const std::string& golden, size_t positions) {
+void check_agreement(const char* folder, const std::string& golden, size_t positions,
+                     const CudaOptions& options = {.fp8 = true}) {
   std::vector<TokenId> tokens = read_golden(golden).tokens;
   tokens.resize(positions);
-  const std::vector<float> bf16 = logits_of(folder, tokens, false);
-  const std::vector<float> fp8 = logits_of(folder, tokens, true);
+  const std::vector<float> bf16 = logits_of(folder, tokens, {});
+  const std::vector<float> fp8 = logits_of(folder, tokens, options);
   const size_t width = bf16.size() / positions;
   size_t same_top = 0;
   double errors = 0;
@@ -75,11 +78,19 @@ class Fp8Agreement : public testing::Test {
 
 TEST_F(Fp8Agreement, Tiny) { check_agreement(kTinyLlama, "tiny", 500); }
 
+TEST_F(Fp8Agreement, TinyCache) { check_agreement(kTinyLlama, "tiny", 500, {.fp8_cache = true}); }
+
 // Slow on the emulator, so it runs on demand: --gtest_also_run_disabled_tests.
 TEST_F(Fp8Agreement, DISABLED_Real) {
   const char* folder = std::getenv("TAKT_TEST_MODEL");  // NOLINT(concurrency-mt-unsafe)
   if (folder == nullptr || *folder == '\0') GTEST_SKIP() << "TAKT_TEST_MODEL is not set";
   check_agreement(folder, "real", 128);
+}
+
+TEST_F(Fp8Agreement, DISABLED_RealCache) {
+  const char* folder = std::getenv("TAKT_TEST_MODEL");  // NOLINT(concurrency-mt-unsafe)
+  if (folder == nullptr || *folder == '\0') GTEST_SKIP() << "TAKT_TEST_MODEL is not set";
+  check_agreement(folder, "real", 128, {.fp8_cache = true});
 }
 
 }  // namespace

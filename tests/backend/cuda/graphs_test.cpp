@@ -23,10 +23,11 @@ constexpr std::array kLengths = {16, 320, 16, 16, 48};
 // The tiny model, and five sequences that go on from their own last tokens.
 class Generator {
  public:
-  Generator(bool records, const CudaOptions& options) {
+  Generator(bool records, const CudaOptions& options, int32_t block_size = kBlockSize)
+      : block_size_(block_size) {
     const ModelConfig config = must(read_model_config(kTinyLlama));
     OpsConfig shapes = ops_config(config);
-    shapes.block_size = kBlockSize;
+    shapes.block_size = block_size;
     shapes.max_tokens = shapes.max_positions = 320;
     shapes.max_sequences = kLengths.size();
     ops_ = must(make_cuda_ops(shapes, options));
@@ -44,7 +45,7 @@ class Generator {
       std::vector<TokenId> tokens(count);
       for (int32_t i = 0; i < count; ++i) tokens[i] = ((positions_[sequence] + i) * 7) % 500;
       if (count == 1 && samples_.contains(sequence)) tokens[0] = pending_token(samples_[sequence]);
-      add_segment(step, tokens, positions_[sequence], tables_[sequence], kBlockSize);
+      add_segment(step, tokens, positions_[sequence], tables_[sequence], block_size_);
       positions_[sequence] += count;
       samples[sequence] = static_cast<int32_t>(step.samples.size());
       Sample& sample = add_sample(step, count - 1, std::array{LogitBias{sequence + 1, 6}});
@@ -65,9 +66,10 @@ class Generator {
   }
 
  private:
+  int32_t block_size_;
   std::unique_ptr<Ops> ops_;
   std::unique_ptr<Model> model_;
-  std::vector<std::vector<BlockId>> tables_ = shuffled_tables(kLengths, kBlockSize);
+  std::vector<std::vector<BlockId>> tables_ = shuffled_tables(kLengths, block_size_);
   std::array<int32_t, kLengths.size()> positions_{};
   std::map<int32_t, int32_t> samples_;
 };
@@ -106,21 +108,26 @@ TEST(CudaGraphs, PaddingLeavesTheScalesOfFp8RowsAlone) {
   EXPECT_EQ(generate(true, options), generate(false, options));
 }
 
-TEST(CudaGraphs, ADeterministicAnswerIsTheSameAloneAndInAnyBatch) {
-  if (!is_hopper()) GTEST_SKIP() << "deterministic needs Hopper";
-  Generator alone(true, {.deterministic = true});
+void check_alone_and_in_a_batch(int32_t block_size) {
+  Generator alone(true, {.deterministic = true}, block_size);
   alone.launch({{4, 20}});
   alone.launch({{4, 1}});
   const TokenLogprob first = alone.collect().back();
   const TokenLogprob second = alone.collect().back();
 
-  Generator crowded(true, {.deterministic = true});
+  Generator crowded(true, {.deterministic = true}, block_size);
   crowded.launch({{0, 5}, {4, 7}});
   crowded.launch({{1, 270}, {4, 13}});  // too large for a graph
   crowded.collect();
   crowded.launch({{0, 1}, {1, 1}, {4, 1}});
   EXPECT_EQ(crowded.collect().back(), first);
   EXPECT_EQ(crowded.collect().back(), second);
+}
+
+TEST(CudaGraphs, ADeterministicAnswerIsTheSameAloneAndInAnyBatch) {
+  if (!is_hopper()) GTEST_SKIP() << "deterministic needs Hopper";
+  check_alone_and_in_a_batch(kBlockSize);
+  check_alone_and_in_a_batch(64);  // whose attention is the wgmma kernel's
 }
 
 TEST(CudaGraphs, ASmallStepIsFourCallsAndALargeOneNeverAllocatesOrWaits) {

@@ -8,6 +8,7 @@
 #include <random>
 #include <tuple>
 
+#include "kernels/cuda/attention_prefill.h"
 #include "src/backend/cuda/attention_plan.h"
 #include "src/backend/cuda/bounds.h"
 #include "takt/backend/cuda/cuda_ops.h"
@@ -89,6 +90,18 @@ void check_plan(AttentionPlanner& planner, const std::vector<Segment>& segments,
   const auto plan = planner.plan(segments);
   const int32_t tokens = segments.back().token_begin + segments.back().token_count;
   ASSERT_LE(std::ssize(plan), std::min(planner.graph_items(tokens), planner.max_items()));
+  const auto size = static_cast<int32_t>(plan.size());
+  for (int32_t i = 0; i < size; ++i) {
+    const AttentionItem& item = plan[i];
+    if (i < planner.wgmma_items(size)) {
+      ASSERT_TRUE(item.row_count <= kPrefillRows && item.row_begin % group == 0);
+      ASSERT_EQ(item.splits, 1);
+    } else {
+      ASSERT_LE(item.row_count, kAttentionRows);
+    }
+    if (i == 0 || i == planner.wgmma_items(size)) continue;
+    ASSERT_LE(item.key_end - item.key_begin, plan[i - 1].key_end - plan[i - 1].key_begin);
+  }
   std::vector<AttentionItem> items(plan.begin(), plan.end());
   std::ranges::sort(items, {}, [](const AttentionItem& item) {
     return std::tuple(item.token_begin, item.row_begin, item.split);
@@ -100,7 +113,7 @@ void check_plan(AttentionPlanner& planner, const std::vector<Segment>& segments,
       ASSERT_NE(item, items.end());
       const AttentionItem tile = *item;
       ASSERT_LE(tile.splits, std::min<int64_t>(kMaxKeySplits, items.end() - item));
-      ASSERT_LE(tile.row_count, std::min(kAttentionRows, (segment.token_count * group) - row));
+      ASSERT_LE(tile.row_count, (segment.token_count * group) - row);
       int32_t key = 0;
       for (int32_t split = 0; split < tile.splits; ++split, ++item) {
         ASSERT_EQ(std::tie(item->token_begin, item->row_begin, item->split, item->key_begin),
@@ -125,7 +138,7 @@ TEST(AttentionPlanner, CoversEveryRowAndKeyWithinItsBounds) {
     OpsConfig config = llama_8b();
     config.kv_heads = 1 + below(8);
     config.heads = config.kv_heads * (1 + below(i % 4 == 0 ? 80 : 8));
-    AttentionPlanner planner(config);
+    AttentionPlanner planner(config, {.deterministic = i % 5 == 0}, i % 3 == 0 ? 80 : 90);
     std::vector<Segment> segments;
     int32_t tokens = 0;
     for (int32_t left = 1 + below(100); left > 0; --left) {
@@ -137,8 +150,26 @@ TEST(AttentionPlanner, CoversEveryRowAndKeyWithinItsBounds) {
   }
 }
 
+TEST(AttentionPlanner, GivesTheWgmmaKernelTheLongSegmentsOfALargeStep) {
+  const auto items = [](int32_t tokens, const CudaOptions& options = {}, int32_t capability = 90,
+                        int32_t block_size = 64) {
+    OpsConfig config = llama_8b();
+    config.block_size = block_size;
+    AttentionPlanner planner(config, options, capability);
+    const std::vector<Segment> segments = {{9, 0, 1}, {0, 1, tokens}};
+    return planner.wgmma_items(static_cast<int32_t>(planner.plan(segments).size()));
+  };
+  EXPECT_EQ(items(255), 0);
+  EXPECT_EQ(items(256), 8);
+  EXPECT_EQ(items(1, {.deterministic = true}), 2);
+  EXPECT_EQ(items(256, {.portable_attention = true}), 0);
+  EXPECT_EQ(items(256, {.fp8_cache = true}), 0);
+  EXPECT_EQ(items(256, {}, 100), 0);
+  EXPECT_EQ(items(256, {}, 90, 32), 0);
+}
+
 TEST(AttentionPlanner, SplitsByAFixedSizeUntilThereAreBlocksEnough) {
-  AttentionPlanner planner(llama_8b());
+  AttentionPlanner planner(llama_8b(), {}, 90);
   const auto longest_split = [&](int32_t sequences, int32_t keys) {
     std::vector<Segment> segments(sequences);
     for (int32_t i = 0; i < sequences; ++i) segments[i] = {keys - 1, i, 1};

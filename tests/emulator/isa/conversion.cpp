@@ -128,8 +128,19 @@ void decode_to_fp8(Decoder& decoder) {
       decoder, [](float high, float low) { return nearest_e4m3(high) << 8 | nearest_e4m3(low); });
 }
 
+void decode_from_fp8(Decoder& decoder) {
+  decoder.require({"rn", "f16x2", "e4m3x2"});
+  const auto widen = [](uint32_t code) {
+    const float value = from_bf16(kE4m3AsBf16[code & 0xFF]);
+    return static_cast<uint32_t>(encode_float(value, kF32.with_bits(16), Rounding::kNearest));
+  };
+  emit_lanewise<uint32_t, uint32_t>(
+      decoder, [=](uint32_t pair) { return widen(pair >> 8) << 16 | widen(pair); });
+}
+
 void decode_convert(Decoder& decoder) {
   if (decoder.has("e4m3x2") && decoder.has("satfinite")) return decode_to_fp8(decoder);
+  if (decoder.has("e4m3x2")) return decode_from_fp8(decoder);
   const std::string_view rounding =
       decoder.take_one_of({"rn", "rz", "rm", "rp", "rni", "rzi", "rmi", "rpi"});
   Conversion conversion{.to = decoder.type(),

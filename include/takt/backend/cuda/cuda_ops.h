@@ -21,7 +21,8 @@ struct CudaOptions {
   bool deterministic = false;
   bool fp8 = false;                       // quantizes the layers' matrices as they are loaded
   std::optional<std::string> gemm_table;  // the path of a file of measured tilings
-  bool portable_attention = false;
+  bool portable_attention = false;        // even where the wgmma kernel could run
+  bool fp8_cache = false;                 // keys and values in e4m3
 };
 
 // The name of the GPU that make_cuda_ops() would use, or why there is none.
