@@ -46,6 +46,10 @@ gemm: auto
 # A file of measured tile choices for takt's GEMM. auto leaves them to a cost model.
 gemm-table: auto
 
+# On a GPU, makes an answer independent of its batch, as it always is on the CPU. It needs Hopper
+# and takt's GEMM, and slows small batches.
+deterministic: false
+
 ## Cache
 
 # One of auto, 16, 32, 64, 128 or 256. Tokens in a block of the KV cache. auto is 16 on CPU and 64

@@ -16,6 +16,7 @@
 
 #ifdef TAKT_HAS_CUDA
 #include "takt/backend/cuda/cuda_ops.h"
+#include "takt/backend/cuda/self_check.h"
 #endif
 
 namespace takt {
@@ -23,6 +24,11 @@ namespace {
 
 using Device = Settings::Device;
 using std::filesystem::path;
+
+struct DeviceOps {
+  std::unique_ptr<Ops> ops;
+  KernelFallbacks fallbacks;
+};
 
 Progress shown_on(ProgressBar& bar) {
   return [&bar](std::string_view what, int64_t done, int64_t total) {
@@ -44,20 +50,41 @@ Result<Device> choose_device(Device wanted) {
   return Device::kCpu;
 }
 
-Result<std::unique_ptr<Ops>> make_ops([[maybe_unused]] Device device, const OpsConfig& config,
-                                      const Settings& settings) {
 #ifdef TAKT_HAS_CUDA
-  if (device == Device::kCuda) {
-    CudaOptions options{.memory_utilization = settings.gpu_memory_utilization};
-    if (settings.gemm == Settings::Gemm::kTakt) options.gemm = GemmChoice::kTakt;
-    if (settings.gemm == Settings::Gemm::kCublas) options.gemm = GemmChoice::kCublas;
-    options.fp8 = settings.quantization == Settings::Quantization::kFp8;
-    options.fp8_cache = settings.kv_cache_dtype == Settings::KvCacheDtype::kFp8;
-    options.gemm_table = settings.gemm_table;
-    return make_cuda_ops(config, options);
-  }
+CudaOptions cuda_options(const Settings& settings) {
+  CudaOptions options{.memory_utilization = settings.gpu_memory_utilization};
+  if (settings.gemm == Settings::Gemm::kTakt) options.gemm = GemmChoice::kTakt;
+  if (settings.gemm == Settings::Gemm::kCublas) options.gemm = GemmChoice::kCublas;
+  options.fp8 = settings.quantization == Settings::Quantization::kFp8;
+  options.fp8_cache = settings.kv_cache_dtype == Settings::KvCacheDtype::kFp8;
+  options.gemm_table = settings.gemm_table;
+  options.deterministic = settings.deterministic;
+  return options;
+}
+
+Result<DeviceOps> make_checked_cuda_ops(const ModelConfig& model, const OpsConfig& config,
+                                        const Settings& settings) {
+  const SelfCheckConfig how{.cache = default_self_check_cache(),
+                            .keep_going = [] { return !take_stop_signal(Duration::zero()); }};
+  TAKT_ASSIGN_OR_RETURN(const SelfCheckReport report,
+                        self_check(model, config.block_size, cuda_options(settings), how));
+  DeviceOps made{.fallbacks = {report.gemm_gave_way, report.attention_gave_way}};
+  TAKT_ASSIGN_OR_RETURN(made.ops, make_cuda_ops(config, report.options));
+  for (const std::string& note : report.notes) spdlog::info("{}", note);
+  for (const std::string& warning : report.warnings) spdlog::warn("{}", warning);
+  return made;
+}
 #endif
-  return make_cpu_ops(config, {.threads = settings.threads.value_or(0)});
+
+Result<DeviceOps> make_ops([[maybe_unused]] Device device,
+                           [[maybe_unused]] const ModelConfig& model, const OpsConfig& config,
+                           const Settings& settings) {
+#ifdef TAKT_HAS_CUDA
+  if (device == Device::kCuda) return make_checked_cuda_ops(model, config, settings);
+#endif
+  DeviceOps made;
+  TAKT_ASSIGN_OR_RETURN(made.ops, make_cpu_ops(config, {.threads = settings.threads.value_or(0)}));
+  return made;
 }
 
 bool is_dummy(const Settings& settings) {
@@ -205,11 +232,14 @@ Result<LoadedModel> load_model(const Settings& settings) {
   LoadedModel loaded;
   TAKT_ASSIGN_OR_RETURN(loaded.tokenizer, load_tokenizer(folder, settings));
   TAKT_ASSIGN_OR_RETURN(loaded.chat_template, load_chat_template(folder, settings));
-  TAKT_ASSIGN_OR_RETURN(loaded.ops, make_ops(device, sizes, settings));
+  TAKT_ASSIGN_OR_RETURN(DeviceOps made, make_ops(device, config, sizes, settings));
+  loaded.ops = std::move(made.ops);
   spdlog::info("loading {} on {}", folder.string(), loaded.ops->description());
   TAKT_ASSIGN_OR_RETURN(loaded.model, load_weights(folder, config, *loaded.ops, settings));
   TAKT_ASSIGN_OR_RETURN(const int32_t blocks, allocate_cache(*loaded.ops, sizes, settings));
-  TAKT_RETURN_IF_ERROR(loaded.model->record_pass());
+  if (const Status recorded = loaded.model->record_pass(); !recorded.ok()) {
+    spdlog::warn("small steps will be slower without graphs: {}", recorded.message());
+  }
 
   loaded.engine = engine_config(sizes, blocks, settings);
   loaded.served = {.name = settings.served_model_name.value_or(settings.model),
@@ -222,7 +252,17 @@ Result<LoadedModel> load_model(const Settings& settings) {
                    .max_output_tokens = settings.max_output_tokens,
                    .eos_tokens = defaults.eos_tokens,
                    .defaults = default_sampling(defaults)};
+  loaded.served.fallbacks = made.fallbacks;
   return loaded;
+}
+
+std::optional<int> run_if_child([[maybe_unused]] std::span<const std::string> arguments) {
+#ifdef TAKT_HAS_CUDA
+  if (!arguments.empty() && arguments[0] == kSelfCheckCommand) {
+    return self_check_child(arguments.subspan(1));
+  }
+#endif
+  return std::nullopt;
 }
 
 }  // namespace takt

@@ -1,6 +1,9 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <span>
+#include <string>
 
 #include "takt/config/settings.h"
 #include "takt/core/status.h"
@@ -25,5 +28,9 @@ struct LoadedModel {
 
 // Picks the device, downloads what is missing and loads. A stop signal makes it kCancelled.
 Result<LoadedModel> load_model(const Settings& settings);
+
+// load_model() starts this program again to check a GPU's kernels. If the arguments say that this
+// is that process, does its work and returns its exit code.
+std::optional<int> run_if_child(std::span<const std::string> arguments);
 
 }  // namespace takt

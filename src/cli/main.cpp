@@ -7,6 +7,7 @@
 
 #include "commands.h"
 #include "flags.h"
+#include "loaded_model.h"
 #include "logging.h"
 #include "takt/config/load.h"
 #include "takt/core/quote.h"
@@ -150,6 +151,7 @@ int run(int argc, char** argv) {
       ->capture_default_str();
 
   std::vector<std::string> arguments(argv + std::min(argc, 1), argv + argc);
+  if (const std::optional<int> code = run_if_child(arguments)) return *code;
   if (!arguments.empty() && (arguments[0] == "serve" || arguments[0] == "config")) {
     arguments = spell_out_flags(arguments);
   }

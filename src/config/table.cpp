@@ -230,6 +230,9 @@ void add_device(Builder& b) {
         "Whose matrix multiplication runs on a GPU. auto is takt on Hopper and cublas elsewhere.");
   b.add("gemm-table", &S::gemm_table, or_word("auto", text("FILE")),
         "A file of measured tile choices for takt's GEMM. auto leaves them to a cost model.");
+  b.add("deterministic", &S::deterministic, boolean(),
+        "On a GPU, makes an answer independent of its batch, as it always is on the CPU. It needs "
+        "Hopper and takt's GEMM, and slows small batches.");
 }
 
 void add_cache(Builder& b) {

@@ -104,6 +104,11 @@ struct Metrics::Series {
                        {{"finished_reason", reason}});
   }
 
+  Gauge* fallback(const char* kernel) {
+    return all.gauge("kernel_fallback", "1 if this GPU kernel gave way in the self-check.",
+                     {{"kernel", kernel}});
+  }
+
   Catalogue all;
 
   Histogram* ttft = all.seconds("time_to_first_token_seconds", "From arrival to the first token.");
@@ -134,6 +139,8 @@ struct Metrics::Series {
   Gauge* running = all.gauge("num_requests_running", "Sequences in the running batch.");
   Gauge* waiting = all.gauge("num_requests_waiting", "Sequences in the queue.");
   Gauge* kv_usage = all.gauge("kv_cache_usage_perc", "Share of KV blocks in use, from 0 to 1.");
+  Gauge* gemm_fallback = fallback("gemm");
+  Gauge* attention_fallback = fallback("attention");
   Gauge* queue_delay = all.gauge("predicted_queue_delay_seconds",
                                  "How long a request arriving now is expected to queue.");
 
@@ -154,6 +161,11 @@ void Metrics::describe_cache(int32_t blocks, int32_t block_size, bool prefix_cac
                          {"block_size", std::to_string(block_size)},
                          {"enable_prefix_caching", prefix_caching ? "True" : "False"}};
   series_->all.gauge("cache_config_info", "The shape of the KV cache.", labels)->Set(1);
+}
+
+void Metrics::describe_kernels(const KernelFallbacks& fallbacks) {
+  series_->gemm_fallback->Set(fallbacks.gemm ? 1 : 0);
+  series_->attention_fallback->Set(fallbacks.attention ? 1 : 0);
 }
 
 void Metrics::request_received() { series_->received->Increment(); }

@@ -37,6 +37,7 @@ void Service::start(ServedModel model, const EngineConfig& config, Backend& back
   const SchedulerConfig& scheduler = config.scheduler;
   metrics_.describe_cache(scheduler.num_blocks, scheduler.block_size,
                           scheduler.enable_prefix_caching);
+  metrics_.describe_kernels(model.fallbacks);
   model_ = std::move(model);
   max_waiting_ = config.max_num_waiting_reqs;
   engine_ = std::make_unique<Engine>(config, backend, static_cast<EngineListener&>(*this));

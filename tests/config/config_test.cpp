@@ -91,6 +91,7 @@ device: CUDA
 threads: 3
 gemm: cublas
 gemm-table: tiles.txt
+deterministic: true
 block-size: 32
 kv-cache-dtype: fp8
 kv-cache-memory-bytes: 1000001
@@ -134,6 +135,7 @@ histogram-buckets:
                           .threads = 3,
                           .gemm = Settings::Gemm::kCublas,
                           .gemm_table = "tiles.txt",
+                          .deterministic = true,
                           .block_size = 32,
                           .kv_cache_memory_bytes = 1'000'001,
                           .gpu_memory_utilization = 0.35,

@@ -3,7 +3,16 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import BUILD, REFERENCE, ROOT, TINY, check_against_transformers, messages, run_takt
+from harness import (
+    BUILD,
+    REFERENCE,
+    ROOT,
+    TINY,
+    Answer,
+    check_against_transformers,
+    messages,
+    run_takt,
+)
 
 EMULATE = [ROOT / "scripts/emulate"]
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
@@ -72,6 +81,50 @@ def test_fp8_and_a_gemm_table_reach_the_gpu(serve, tmp_path):
     result = run_takt("serve", TINY, *flags, env={"LD_LIBRARY_PATH": str(BUILD / "emulator")})
     assert result.returncode == 2
     assert 'was measured on "Another"' in result.stderr
+
+
+@emulated
+def test_deterministic_answers_keep_their_bits_in_a_crowd(serve):
+    flags = ["--device=cuda", "--deterministic", "--enable-prefix-caching=false"]
+    server = serve(TINY, *flags, "--max-num-batched-tokens=24", launcher=EMULATE)
+    assert "without graphs" not in server.log
+    options = {"max_tokens": 4, "ignore_eos": True, "seed": 3, "logprobs": 5}
+    prompts = [list(range(length, 2 * length)) for length in (3, 30, 70)]
+    alone = [server.generate(ids=ids, **options).logprobs for ids in prompts]
+    steps = server.metric("iteration_tokens_count")
+    streams = [server.stream(ids=ids, **options) for ids in prompts]
+    assert [Answer(list(stream)).logprobs for stream in streams] == alone
+    assert server.metric("iteration_tokens_count") < 2 * steps
+
+
+@emulated
+@pytest.mark.parametrize(
+    ("flag", "capability", "reason"),
+    [("--gemm=cublas", "90", "does not work with gemm: cublas"), ("--gemm=auto", "80", "Hopper")],
+)
+def test_deterministic_is_refused_with_cublas(flag, capability, reason):
+    env = {"LD_LIBRARY_PATH": str(BUILD / "emulator"), "TAKT_EMULATOR_CAPABILITY": capability}
+    result = run_takt("serve", TINY, "--deterministic", flag, "--port=0", "--grpc-port=0", env=env)
+    assert result.returncode == 2
+    assert reason in result.stderr
+
+
+@emulated
+@pytest.mark.parametrize("broken", ["", "gemm_kernel"])
+def test_self_check_replaces_only_a_faulting_gemm(serve, tmp_path, broken):
+    env = {
+        "TAKT_EMULATOR_SELF_CHECK": "1",
+        "TAKT_EMULATOR_BROKEN_KERNELS": broken,
+        "XDG_CACHE_HOME": str(tmp_path),
+    }
+    server = serve(TINY, "--device=cuda", launcher=EMULATE, env=env)
+    assert ("; using cuBLAS" if broken else "against cuBLAS: the results agree") in server.log
+    assert ("cuBLAS GEMM" if broken else "wgmma GEMM") in server.log
+    assert server.metric("kernel_fallback", "gemm") == bool(broken)
+    assert server.metric("kernel_fallback", "attention") == 0
+    assert len(list((tmp_path / "takt/self-check").iterdir())) == (1 if broken else 2)
+    reference = REFERENCE["tiny"]
+    check_against_transformers(server, reference["prompts"][0], reference["bound"], 2)
 
 
 @emulated

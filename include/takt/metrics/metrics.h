@@ -32,6 +32,12 @@ struct Gauges {
   Duration predicted_queue_delay{};
 };
 
+// The GPU kernels that gave way in the self-check.
+struct KernelFallbacks {
+  bool gemm = false;
+  bool attention = false;
+};
+
 // The Prometheus series. All exist at zero from construction. Thread-safe.
 class Metrics {
  public:
@@ -39,6 +45,7 @@ class Metrics {
   ~Metrics();
 
   void describe_cache(int32_t blocks, int32_t block_size, bool prefix_caching);
+  void describe_kernels(const KernelFallbacks& fallbacks);
 
   // Once for each request.
   void request_received();

@@ -6,6 +6,7 @@
 
 #include "takt/core/ids.h"
 #include "takt/core/sampling.h"
+#include "takt/metrics/metrics.h"
 #include "takt/text/chat_template.h"
 #include "takt/text/tokenizer.h"
 
@@ -23,6 +24,7 @@ struct ServedModel {
   int32_t max_output_tokens = 0;  // for requests that set no max_tokens
   std::vector<TokenId> eos_tokens;
   Sampling defaults;
+  KernelFallbacks fallbacks;
 };
 
 }  // namespace takt

@@ -147,9 +147,13 @@ Result<SelfCheckReport> self_check(const ModelConfig& model, int32_t block_size,
     report.options.gemm_table.reset();
   }
 
+  if (options.fp8_cache || block_size < 64) return report;  // only the portable kernel will run
   TAKT_ASSIGN_OR_RETURN(const Verdict attention, checker.verdict("attention"));
+  // The two kernels round differently, and a timing must not decide an answer's bits.
+  const bool stays = options.deterministic && attention.kind == Verdict::Kind::kSlower;
   TAKT_ASSIGN_OR_RETURN(report.attention_gave_way,
-                        weigh(attention, "Hopper attention", "the portable kernel", "", report));
+                        weigh(attention, "Hopper attention", "the portable kernel",
+                              stays ? "deterministic: true" : "", report));
   if (report.attention_gave_way) report.options.portable_attention = true;
   return report;
 }

@@ -110,6 +110,13 @@ TEST_F(SelfCheck, WithoutCublasToTurnToAWrongGemmIsFatalAndASlowOneStays) {
   EXPECT_EQ(report.warnings.size(), 1U);
 }
 
+TEST_F(SelfCheck, ATimingNeverChangesDeterministicAttention) {
+  child_does("attention", "echo slower:");
+  EXPECT_TRUE(must(check()).attention_gave_way);
+  EXPECT_FALSE(must(check({.deterministic = true})).attention_gave_way);
+  EXPECT_TRUE(must(check({.fp8_cache = true})).warnings.empty());
+}
+
 TEST_F(SelfCheck, OnlyAPassIsRememberedAndOnlyForTheSameBuildAndShapes) {
   config.cache = folder.path() / "cache";
   const std::string script = "cat " + (folder.path() / "verdict").string();
