@@ -281,7 +281,7 @@ class ThreadRows {
         const uint32_t right = pack_bf16(values_[i + 4] * scale, values_[i + 5] * scale);
         const uint32_t traded = __shfl_xor_sync(kAllLanes, is_odd ? left : right, 1);
         const uint2 four = is_odd ? make_uint2(traded, right) : make_uint2(left, traded);
-        if (is_wanted) *reinterpret_cast<uint2*>(out + (i / 8 * 16)) = four;
+        if (is_wanted) *reinterpret_cast<uint2*>(out + (int64_t{i / 8} * 16)) = four;
       }
     }
   }

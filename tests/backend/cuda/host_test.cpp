@@ -40,7 +40,7 @@ TEST(FindCudaDevice, SaysWhyWhenThereIsNoDriver) {
 }
 
 TEST(MakeCudaOps, NamesWhatItCannotTake) {
-  const auto refusal = [](auto change, CudaOptions options = {}) {
+  const auto refusal = [](auto change, const CudaOptions& options = {}) {
     OpsConfig config = llama_8b();
     change(config);
     const Status status = make_cuda_ops(config, options).status();
