@@ -108,11 +108,30 @@ Result<std::unique_ptr<Tokenizer>> load_tokenizer(const path& folder, const Sett
   return Tokenizer::bytes();
 }
 
-Result<std::unique_ptr<ChatTemplate>> load_chat_template(const path& folder,
-                                                         const Settings& settings) {
-  TAKT_ASSIGN_OR_RETURN(auto chat_template, ChatTemplate::load(folder, settings.chat_template));
-  if (!chat_template) spdlog::info("the model has no chat template, so chats will be refused");
-  return chat_template;
+// A fault in the model's own template costs only the chats. Returns it for the clients, who are
+// not shown the server's paths.
+Result<std::string> load_chat_template(const path& folder, const Settings& settings,
+                                       LoadedModel& loaded) {
+  auto found = ChatTemplate::load(folder, settings.chat_template);
+  if (!found.ok()) {
+    if (settings.chat_template) return found.status();
+    spdlog::warn("chats will be refused: {}", found.status().message());
+    return "the model's chat template did not load (the server's log says why)";
+  }
+  loaded.chat_template = *std::move(found);
+  if (loaded.chat_template) return "";
+  spdlog::info("the model has no chat template, so chats will be refused");
+  return "the model has no chat template";
+}
+
+// A fine-tuned model may name its end of turn only in the tokenizer's files.
+std::vector<TokenId> all_eos_tokens(std::vector<TokenId> tokens, const Tokenizer& tokenizer,
+                                    int32_t vocabulary_size) {
+  const std::optional<TokenId> own = tokenizer.eos_token();
+  if (own && *own < vocabulary_size && std::ranges::count(tokens, *own) == 0)
+    tokens.push_back(*own);
+  spdlog::info("end-of-sequence tokens: [{}]", fmt::join(tokens, ", "));
+  return tokens;
 }
 
 Result<std::unique_ptr<Model>> load_weights(const path& folder, const ModelConfig& config, Ops& ops,
@@ -231,7 +250,7 @@ Result<LoadedModel> load_model(const Settings& settings) {
 
   LoadedModel loaded;
   TAKT_ASSIGN_OR_RETURN(loaded.tokenizer, load_tokenizer(folder, settings));
-  TAKT_ASSIGN_OR_RETURN(loaded.chat_template, load_chat_template(folder, settings));
+  TAKT_ASSIGN_OR_RETURN(const std::string chat_fault, load_chat_template(folder, settings, loaded));
   TAKT_ASSIGN_OR_RETURN(DeviceOps made, make_ops(device, config, sizes, settings));
   loaded.ops = std::move(made.ops);
   spdlog::info("loading {} on {}", folder.string(), loaded.ops->description());
@@ -242,16 +261,18 @@ Result<LoadedModel> load_model(const Settings& settings) {
   }
 
   loaded.engine = engine_config(sizes, blocks, settings);
-  loaded.served = {.name = settings.served_model_name.value_or(settings.model),
-                   .source = settings.model,
-                   .device = device == Device::kCuda ? "cuda" : "cpu",
-                   .tokenizer = loaded.tokenizer.get(),
-                   .chat_template = loaded.chat_template.get(),
-                   .vocabulary_size = config.vocabulary_size,
-                   .max_model_len = fit_context(sizes, blocks),
-                   .max_output_tokens = settings.max_output_tokens,
-                   .eos_tokens = defaults.eos_tokens,
-                   .defaults = default_sampling(defaults)};
+  loaded.served = {
+      .name = settings.served_model_name.value_or(settings.model),
+      .source = settings.model,
+      .device = device == Device::kCuda ? "cuda" : "cpu",
+      .tokenizer = loaded.tokenizer.get(),
+      .chat_template = loaded.chat_template.get(),
+      .chat_fault = chat_fault,
+      .vocabulary_size = config.vocabulary_size,
+      .max_model_len = fit_context(sizes, blocks),
+      .max_output_tokens = settings.max_output_tokens,
+      .eos_tokens = all_eos_tokens(defaults.eos_tokens, *loaded.tokenizer, config.vocabulary_size),
+      .defaults = default_sampling(defaults)};
   loaded.served.fallbacks = made.fallbacks;
   return loaded;
 }

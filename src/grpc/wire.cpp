@@ -154,6 +154,7 @@ GenerateInput from_wire(const v1::GenerateRequest& request) {
   input.stop_token_ids.assign(request.stop_token_ids().begin(), request.stop_token_ids().end());
   input.ignore_eos = request.ignore_eos();
   input.echo = request.echo();
+  if (request.has_add_special_tokens()) input.add_special_tokens = request.add_special_tokens();
   return input;
 }
 

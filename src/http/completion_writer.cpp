@@ -51,6 +51,14 @@ std::string top_map_json(const PositionLogprobs& logprobs) {
   return "{" + members + "}";
 }
 
+// What a token puts in the text. An echo lacks what the tokenizer added: BOS, or a leading space.
+std::string_view shown_bytes(const TokenDetail& detail, bool echoed, std::string_view echo_left) {
+  const std::string_view bytes = detail.bytes;
+  if (echoed && echo_left.starts_with(bytes)) return bytes;
+  if (detail.special) return {};
+  return echoed && bytes.starts_with(' ') ? bytes.substr(1) : bytes;
+}
+
 std::string tool_call_json(const ToolCallPiece& call, bool stream) {
   const std::string index = stream ? fmt::format(R"("index":{},)", call.index) : "";
   if (call.id.empty()) {
@@ -106,7 +114,10 @@ std::optional<std::string> CompletionWriter::add(size_t prompt, const Delta& del
       content.tool_calls.back().arguments += piece.arguments;
     }
   }
-  if (delta.logprobs) add_logprobs(*delta.logprobs, choice);
+  if (delta.logprobs) {
+    if (delta.echoed) choice.echo += delta.text;
+    add_logprobs(*delta.logprobs, delta.echoed, choice);
+  }
   choice.finish = delta.finish;
   count(prompt, delta);
   if (!stream_) {
@@ -142,7 +153,8 @@ int64_t CompletionWriter::Content::bytes() const {
          std::ssize(logprobs.offsets);
 }
 
-void CompletionWriter::add_logprobs(const PositionLogprobs& logprobs, Choice& choice) const {
+void CompletionWriter::add_logprobs(const PositionLogprobs& logprobs, bool echoed,
+                                    Choice& choice) const {
   LogprobLists& lists = choice.content.logprobs;
   if (chat_) {
     std::string top;
@@ -155,8 +167,12 @@ void CompletionWriter::add_logprobs(const PositionLogprobs& logprobs, Choice& ch
   append(lists.values, logprob_json(logprobs.chosen.logprob));
   append(lists.tops, top_map_json(logprobs));
   append(lists.offsets, std::to_string(choice.characters));
-  const auto starts_character = [](char byte) { return (byte & 0xc0) != 0x80; };
-  choice.characters += std::ranges::count_if(logprobs.chosen.bytes, starts_character);
+  const std::string_view rest =
+      std::string_view(choice.echo).substr(std::min(choice.echo_passed, choice.echo.size()));
+  const std::string_view shown = shown_bytes(logprobs.chosen, echoed, rest);
+  choice.echo_passed += shown.size();
+  choice.characters +=
+      std::ranges::count_if(shown, [](char byte) { return (byte & 0xc0) != 0x80; });
 }
 
 void CompletionWriter::count(size_t prompt, const Delta& delta) {

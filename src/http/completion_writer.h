@@ -50,11 +50,13 @@ class CompletionWriter {
   struct Choice {
     Content content;
     std::optional<Finish> finish;
-    int64_t characters = 0;  // in the tokens that logprobs have reported
+    int64_t characters = 0;  // of the text, up to the next token that logprobs report
+    std::string echo;
+    size_t echo_passed = 0;  // bytes of it that those tokens have covered
     bool began = false;      // a chunk has been sent
   };
 
-  void add_logprobs(const PositionLogprobs& logprobs, Choice& choice) const;
+  void add_logprobs(const PositionLogprobs& logprobs, bool echoed, Choice& choice) const;
   void count(size_t prompt, const Delta& delta);
 
   std::string choice_json(int64_t index, const Choice& choice) const;

@@ -32,7 +32,7 @@ struct Site {
   Service& service;
 
   std::atomic<int> connections = 0;
-  std::atomic<int64_t> body_bytes = 0;  // being read or waiting to be parsed
+  std::atomic<int64_t> body_bytes = 0;  // large ones, being read or waiting to be parsed
   std::atomic<int64_t> open_requests = 0;
   asio::thread_pool parsers{1};  // for large bodies, which would hold up every stream
 };
@@ -122,7 +122,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void on_body(Parser& parser, ErrorCode error) {
     if (error) return on_read_error(parser, error);
-    if (!charge_->grow_to(std::ssize(parser.get().body()))) {
+    const size_t bytes = parser.get().body().size();
+    if (bytes > kLargeBodyBytes && !charge_->grow_to(static_cast<int64_t>(bytes))) {
       return dispatch(parser, resource_exhausted("too many request bodies are waiting"));
     }
     parser.is_done() ? dispatch(parser, {}) : read_body(parser);

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "takt/service/generate.h"
+
 namespace takt {
 namespace {
 
@@ -31,8 +33,10 @@ std::string_view error_type(int status) {
 
 HttpReply error_reply(int status, std::string_view message) {
   return {.status = status,
-          .body = fmt::format(R"({{"error":{{"message":{},"type":"{}","param":null,"code":{}}}}})",
-                              json_string(message), error_type(status), status)};
+          .body = fmt::format(
+              R"({{"error":{{"message":{},"type":"{}","param":null,"code":{}}}}})",
+              json_string(message), error_type(status),
+              message.starts_with(kContextError) ? R"("context_length_exceeded")" : "null")};
 }
 
 HttpReply error_reply(const Status& status, Duration retry_after) {

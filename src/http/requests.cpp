@@ -22,7 +22,7 @@ void refuse_missing_features(const Field& body) {
   for (const char* name :
        {"audio", "function_call", "functions", "prediction", "web_search_options", "guided_choice",
         "guided_grammar", "guided_json", "guided_regex", "structured_outputs", "chat_template",
-        "prompt_logprobs", "truncate_prompt_tokens"}) {
+        "prompt_logprobs", "truncate_prompt_tokens", "allowed_token_ids"}) {
     refuse(body[name]);
   }
   if (!body["suffix"].text().value_or("").empty()) refuse(body["suffix"]);
@@ -33,6 +33,11 @@ void refuse_missing_features(const Field& body) {
       best_of != 1 && best_of != body["n"].integer()) {
     refuse(body["best_of"], "above n");
   }
+  for (const char* name : {"include_stop_str_in_output", "use_beam_search"}) {
+    if (body[name].boolean() == true) refuse(body[name]);
+  }
+  if (body["skip_special_tokens"].boolean() == false) refuse(body["skip_special_tokens"], "false");
+  if (!body["bad_words"].elements(kMaxEntries).empty()) refuse(body["bad_words"]);
   if (body["priority"].integer() != 0) refuse(body["priority"]);
   for (const Field& modality : body["modalities"].elements(kMaxEntries)) {
     if (modality.text() != "text") refuse(modality, "other than text");
@@ -165,6 +170,7 @@ GenerateInput read_input(Endpoint endpoint, const Field& body) {
           .logprobs =
               endpoint == Endpoint::kChat ? read_chat_logprobs(body) : body["logprobs"].integer(),
           .echo = body["echo"].boolean().value_or(false),
+          .add_special_tokens = body["add_special_tokens"].boolean().value_or(true),
           .request_id = body["request_id"].text(),
           .model = body["model"].text(),
           .ids_field = "prompt"};

@@ -8,11 +8,10 @@
 namespace takt {
 namespace {
 
-Detokenizer detokenizer_for(const ValidRequest& valid, const Tokenizer& tokenizer) {
-  // A model's markers for a tool call may be special tokens.
-  const bool tools = valid.reply && valid.reply->tools != ToolFormat::kNone;
-  return Detokenizer(tokenizer, valid.continues_text,
-                     tools ? Detokenizer::SpecialTokens::kKeep : Detokenizer::SpecialTokens::kSkip);
+// Special tokens are left out of the text, but a model may have these among them.
+bool is_reply_marker(std::string_view text, bool tools) {
+  if (text == "<think>" || text == "</think>") return true;
+  return tools && (text == "<tool_call>" || text == "</tool_call>" || text == "<|python_tag|>");
 }
 
 std::string new_call_id() {
@@ -31,13 +30,14 @@ Answer::Answer(int32_t index, const ValidRequest& valid, const Tokenizer& tokeni
       min_tokens_(valid.request.min_tokens),
       wants_logprobs_(valid.request.sampling.logprobs >= 0),
       parallel_tool_calls_(valid.parallel_tool_calls),
+      offers_tools_(valid.reply && valid.reply->tools != ToolFormat::kNone),
       only_echo_(valid.only_echo),
       first_prompt_token_(valid.request.prompt.front()),
       echo_(valid.echo),
       tokenizer_(&tokenizer),
       metrics_(&metrics),
-      detokenizer_(detokenizer_for(valid, tokenizer)),
-      stops_(valid.stop),
+      detokenizer_(tokenizer, valid.continues_text, Detokenizer::SpecialTokens::kKeep),
+      stops_(valid.stops),
       parser_(valid.reply),
       timeline_(timeline),
       usage_{.prompt_tokens = static_cast<int32_t>(valid.request.prompt.size())} {}
@@ -106,7 +106,10 @@ bool Answer::on_target(const Targets& targets, TimePoint now) const {
 StopMatcher::Output Answer::next_text(const Generated& generated) {
   const bool last = generated.finish != FinishReason::kNone;
   std::string piece;
-  if (generated.finish != FinishReason::kStop) piece = detokenizer_.push(generated.token);
+  const bool shown =
+      !tokenizer_->is_special(generated.token) ||
+      (parser_ && is_reply_marker(tokenizer_->token_bytes(generated.token), offers_tools_));
+  if (shown && generated.finish != FinishReason::kStop) piece = detokenizer_.push(generated.token);
   if (last) piece += detokenizer_.finish();
   StopMatcher::Output output = stops_.push(piece, timeline_.tokens() > min_tokens_);
   if (last && !output.stopped) output.text += stops_.finish();
@@ -133,7 +136,11 @@ void Answer::divide_reply(ReplyParser& parser, bool last, Delta& delta) const {
 
 TokenDetail Answer::describe(TokenId token, std::optional<float> logprob) const {
   const std::string bytes(tokenizer_->token_bytes(token));
-  return {.token = token, .text = to_valid_utf8(bytes), .bytes = bytes, .logprob = logprob};
+  return {.token = token,
+          .text = to_valid_utf8(bytes),
+          .bytes = bytes,
+          .special = tokenizer_->is_special(token),
+          .logprob = logprob};
 }
 
 PositionLogprobs Answer::describe(TokenId token, float logprob,

@@ -31,13 +31,14 @@ Json function_entry(Json function) {
   return entry;
 }
 
-// Templates index the arguments, so they get them parsed.
+// Templates index the arguments, so they get them parsed. Those that a model broke off or got wrong
+// stay text, so that the conversation can go on.
 Result<Json> call_to_json(const ToolCall& call, const std::string& field) {
   if (call.name.empty()) return invalid_argument(field + " needs a name");
   Json function = {{"name", call.name}, {"arguments", Json::object()}};
   if (!call.arguments.empty()) {
-    TAKT_ASSIGN_OR_RETURN(function["arguments"],
-                          parse_object(field + ".arguments", call.arguments));
+    Result<Json> parsed = parse_object(field, call.arguments);
+    function["arguments"] = parsed.ok() ? *std::move(parsed) : Json(call.arguments);
   }
   Json entry = function_entry(std::move(function));
   entry["id"] = call.id;
@@ -103,9 +104,8 @@ bool offers_tools(const Chat& chat) { return !chat.tools.empty() && chat.tool_ch
 
 Result<std::vector<TokenId>> encode_chat(const Chat& chat, const ServedModel& model) {
   if (model.chat_template == nullptr) {
-    return invalid_argument(
-        "messages: the model has no chat template; send a prompt, or set the server's "
-        "chat-template");
+    return invalid_argument("messages: " + model.chat_fault +
+                            "; send a prompt, or set the server's chat-template");
   }
   if (chat.messages.empty()) return invalid_argument("messages is empty");
   if (chat.tool_choice && chat.tool_choice != "auto" && chat.tool_choice != "none") {
@@ -136,6 +136,11 @@ Result<ReplyFormat> reply_format(const Chat& chat, std::span<const TokenId> prom
       model.tokenizer->decode(prompt.last(std::min<size_t>(prompt.size(), 12)), false);
   tail.erase(tail.find_last_not_of(" \n") + 1);
   format.starts_in_reasoning = tail.ends_with("<think>");
+  if (chat.continue_final_message) {
+    const std::string& begun = chat.messages.back().content;
+    format.starts_in_reasoning =
+        begun.starts_with("<think>") && begun.find("</think>") == std::string::npos;
+  }
   format.reasoning = true;
   if (!offers_tools(chat)) return format;
 

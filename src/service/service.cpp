@@ -10,6 +10,16 @@
 namespace takt {
 namespace {
 
+Result<std::string> decode_ids(std::span<const int64_t> ids, bool skip_special_tokens,
+                               const ServedModel& model, int64_t max_bytes) {
+  TAKT_ASSIGN_OR_RETURN(const auto tokens, validate_tokens("tokens", ids, model));
+  int64_t bytes = 0;
+  for (const TokenId token : tokens) bytes += std::ssize(model.tokenizer->token_bytes(token));
+  if (bytes <= max_bytes) return model.tokenizer->decode(tokens, skip_special_tokens);
+  return invalid_argument(
+      fmt::format("tokens spell {} bytes; the limit is {} (max-request-bytes)", bytes, max_bytes));
+}
+
 uint64_t entropy() {
   std::random_device device;
   return (uint64_t{device()} << 32) | device();
@@ -134,12 +144,7 @@ void Service::detokenize(std::vector<int64_t> ids, bool skip_special_tokens,
                          const Reply<std::string>& reply) {
   const auto bytes = static_cast<int64_t>(ids.size() * sizeof(int64_t));
   const Status status = admit(bytes, [this, ids = std::move(ids), skip_special_tokens, reply] {
-    const Result<std::vector<TokenId>> tokens = validate_tokens("tokens", ids, model_);
-    if (tokens.ok()) {
-      reply(model_.tokenizer->decode(*tokens, skip_special_tokens));
-    } else {
-      reply(tokens.status());
-    }
+    reply(decode_ids(ids, skip_special_tokens, model_, max_request_bytes_));
   });
   if (!status.ok()) reply(status);
 }

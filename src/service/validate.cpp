@@ -53,8 +53,7 @@ Result<Sampling> read_sampling(const GenerateInput& input, const ServedModel& mo
       take("frequency_penalty", input.frequency_penalty, -2, 2, out.frequency_penalty));
   TAKT_RETURN_IF_ERROR(
       take("repetition_penalty", input.repetition_penalty, 0.01, 100, out.repetition_penalty));
-  if (input.top_p == 0)
-    return invalid_argument("top_p must be above 0; use temperature 0 for greedy");
+
   TAKT_RETURN_IF_ERROR(take("top_p", input.top_p, 0, 1, out.top_p));
   out.top_p = std::max(out.top_p, std::numeric_limits<float>::min());
   if (out.temperature < kMinTemperature) out.temperature = 0;
@@ -107,7 +106,7 @@ Result<std::vector<TokenId>> read_prompt(const GenerateInput& input, const Serve
     if (ids->empty()) return invalid_argument(fmt::format("{} is empty", input.ids_field));
     return validate_tokens(input.ids_field, *ids, model);
   }
-  TAKT_ASSIGN_OR_RETURN(auto tokens, encode_prompt(input.prompt, true, model));
+  TAKT_ASSIGN_OR_RETURN(auto tokens, encode_prompt(input.prompt, input.add_special_tokens, model));
   if (tokens.empty()) return invalid_argument("prompt has no tokens");
   // A tokenizer can have added tokens for which the model has no embedding.
   TAKT_RETURN_IF_ERROR(check_token("prompt", std::ranges::max(tokens), model));
@@ -135,17 +134,17 @@ Status set_lengths(const GenerateInput& input, const ServedModel& model, Request
   const int64_t prompt = std::ssize(request.prompt);
   const int64_t room = model.max_model_len - prompt;
   const int64_t least = input.echo && input.max_tokens == 0 ? 0 : 1;
+  // Client libraries recognise this error by its first words.
+  const std::string context =
+      fmt::format("{} is {} tokens (max-model-len)", kContextError, model.max_model_len);
   if (room < least) {
     return invalid_argument(
-        fmt::format("prompt has {} tokens, which leaves no room for an answer in the context of {} "
-                    "(max-model-len)",
-                    prompt, model.max_model_len));
+        fmt::format("{}, and a prompt of {} tokens leaves no room for an answer", context, prompt));
   }
   if (input.max_tokens > room) {
     return invalid_argument(
-        fmt::format("max_tokens is {}, but a prompt of {} tokens leaves {} of the context of {} "
-                    "(max-model-len)",
-                    *input.max_tokens, prompt, room, model.max_model_len));
+        fmt::format("{}, and a prompt of {} tokens leaves {}, but max_tokens is {}", context,
+                    prompt, room, *input.max_tokens));
   }
   TAKT_RETURN_IF_ERROR(take("max_tokens", input.max_tokens, least, room, request.max_tokens));
   request.max_tokens = std::max(request.max_tokens, 1);
@@ -203,7 +202,7 @@ Result<ValidRequest> validate(const GenerateInput& input, const ServedModel& mod
   TAKT_ASSIGN_OR_RETURN(request.sampling, read_sampling(input, model));
   request.sampling.seed = input.seed ? static_cast<uint64_t>(*input.seed) : default_seed;
   TAKT_ASSIGN_OR_RETURN(request.logit_bias, read_biases(input, model));
-  valid.stop = input.stop;
+  valid.stops = StopMatcher(input.stop);
   TAKT_ASSIGN_OR_RETURN(request.stop_tokens, read_stop_tokens(input, model));
   // Last, since tokenizing is the only part that takes time.
   TAKT_ASSIGN_OR_RETURN(request.prompt, read_prompt(input, model));

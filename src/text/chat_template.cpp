@@ -120,6 +120,14 @@ void add_kwargs(std::string_view json, Dict& variables) {
   }
 }
 
+// In proportion to the input, so that a small request is little work for the tokenizer too. Deeply
+// nested JSON would otherwise grow hundreds of times when a template indents it.
+size_t max_prompt_bytes(const ChatInput& input) {
+  const size_t given =
+      input.messages_json.size() + input.tools_json.size() + input.kwargs_json.size();
+  return std::min(jinja::Limits().output_bytes, (size_t{256} << 10) + (12 * given));
+}
+
 std::vector<ByteRange> client_ranges(const Text& text, size_t size) {
   std::vector<ByteRange> ranges;
   for (size_t at = 0; at < size; ++at) {
@@ -143,7 +151,7 @@ struct ChatTemplate::Parts {
       return invalid_argument("continue_final_message and add_generation_prompt are both set");
     }
     try {
-      const jinja::Budget budget({});
+      const jinja::Budget budget({.output_bytes = max_prompt_bytes(input)});
       return render_or_throw(input);
     } catch (const jinja::Error& error) {
       const Status status = invalid_argument(describe(error));

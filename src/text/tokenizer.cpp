@@ -134,14 +134,19 @@ struct Tokenizer::Parts {
   std::vector<TokenId> suffix;
   std::vector<Entry> entries;  // by id
   std::string_view filler;     // ids past the entries decode to one of these bytes
+  std::optional<TokenId> eos_token;
 
   static Result<std::unique_ptr<Tokenizer>> assemble(TokenizerSpec spec,
-                                                     const std::optional<TextEnds>& ends,
+                                                     const TokenizerConfig& config,
                                                      std::string_view filler) {
+    spec.added_tokens.insert(spec.added_tokens.end(), config.added_tokens.begin(),
+                             config.added_tokens.end());
     Result<Bpe> bpe = Bpe::create(spec.bpe);
     if (!bpe.ok()) return bpe.status().within("model");
     std::vector<AddedToken> added_tokens = number_added_tokens(spec, *bpe);
-    if (ends) {
+    const auto eos = std::ranges::find(added_tokens, config.eos_token, &AddedToken::content);
+    const auto eos_token = eos == added_tokens.end() ? std::nullopt : std::optional(eos->id);
+    if (const auto& ends = config.ends) {
       TAKT_ASSIGN_OR_RETURN(spec.prefix, find_text_end(ends->bos, added_tokens, *bpe));
       TAKT_ASSIGN_OR_RETURN(spec.suffix, find_text_end(ends->eos, added_tokens, *bpe));
     }
@@ -160,6 +165,7 @@ struct Tokenizer::Parts {
         .suffix = std::move(spec.suffix),
         .entries = std::move(entries),
         .filler = filler,
+        .eos_token = eos_token,
     })));
   }
 
@@ -185,9 +191,9 @@ Result<std::unique_ptr<Tokenizer>> Tokenizer::load(const std::filesystem::path& 
   Result<TokenizerSpec> spec = read_tokenizer_json(tokenizer_json);
   if (!spec.ok()) return spec.status().within(tokenizer_json.string());
   const std::filesystem::path config = tokenizer_json.parent_path() / "tokenizer_config.json";
-  const Result<std::optional<TextEnds>> ends = read_text_ends(config);
-  if (!ends.ok()) return ends.status().within(config.string());
-  Result<std::unique_ptr<Tokenizer>> tokenizer = Parts::assemble(*std::move(spec), *ends, {});
+  const Result<TokenizerConfig> extras = read_tokenizer_config(config);
+  if (!extras.ok()) return extras.status().within(config.string());
+  Result<std::unique_ptr<Tokenizer>> tokenizer = Parts::assemble(*std::move(spec), *extras, {});
   if (!tokenizer.ok()) return tokenizer.status().within(tokenizer_json.string());
   return tokenizer;
 }
@@ -199,7 +205,7 @@ std::unique_ptr<Tokenizer> Tokenizer::bytes() {
   for (TokenId id = 0; id < 256; ++id) {
     spec.bpe.vocabulary.emplace_back(spell_bytes(std::string(1, static_cast<char>(id))), id);
   }
-  return *Parts::assemble(std::move(spec), std::nullopt, "abcdefghijklmnopqrstuvwxyz");
+  return *Parts::assemble(std::move(spec), {}, "abcdefghijklmnopqrstuvwxyz");
 }
 
 Result<std::vector<TokenId>> Tokenizer::encode(std::string_view text, bool add_special_tokens,
@@ -255,6 +261,8 @@ std::string_view Tokenizer::first_token_bytes(TokenId token) const {
 bool Tokenizer::is_special(TokenId token) const {
   return token >= 0 && token < size() && parts_->entries[token].special;
 }
+
+std::optional<TokenId> Tokenizer::eos_token() const { return parts_->eos_token; }
 
 int32_t Tokenizer::size() const { return static_cast<int32_t>(parts_->entries.size()); }
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <fstream>
+#include <map>
 #include <string_view>
 #include <system_error>
 
@@ -342,6 +343,16 @@ Result<std::optional<std::string>> read_text_end(const Json& config, const std::
   return content;
 }
 
+// The values of an object whose keys are decimal ids, in the order of those.
+Json by_id(const Json& object) {
+  if (!object.is_object()) return object;
+  std::map<std::pair<size_t, std::string>, const Json*> sorted;
+  for (const auto& [id, value] : object.items()) sorted[{id.size(), id}] = &value;
+  Json values = Json::array();
+  for (const auto& [id, value] : sorted) values.push_back(*value);
+  return values;
+}
+
 }  // namespace
 
 Result<TokenizerSpec> read_tokenizer_json(const std::filesystem::path& path) {
@@ -365,20 +376,26 @@ Result<TokenizerSpec> read_tokenizer_json(const std::filesystem::path& path) {
   return spec;
 }
 
-// transformers 4 wrote these flags, and its Llama class alone obeyed them. Version 5 writes none.
-Result<std::optional<TextEnds>> read_text_ends(const std::filesystem::path& path) {
-  std::optional<TextEnds> ends;
-  BpeSpec unused;
-  const Result<Json> config = read_json(path, unused);
-  if (config.status().code() == StatusCode::kNotFound) return ends;
+Result<TokenizerConfig> read_tokenizer_config(const std::filesystem::path& path) {
+  TokenizerConfig out;
+  TokenizerSpec extra;
+  const Result<Json> config = read_json(path, extra.bpe);
+  if (config.status().code() == StatusCode::kNotFound) return out;
   if (!config.ok()) return config.status();
+
+  // transformers 4 wrote these flags, and its Llama class alone obeyed them. Version 5 writes none.
   const bool has_flags = config->contains("add_bos_token") || config->contains("add_eos_token");
   if (has_flags && text_field(*config, "tokenizer_class").starts_with("LlamaTokenizer")) {
-    ends.emplace();
-    TAKT_ASSIGN_OR_RETURN(ends->bos, read_text_end(*config, "bos_token", true, "<s>"));
-    TAKT_ASSIGN_OR_RETURN(ends->eos, read_text_end(*config, "eos_token", false, "</s>"));
+    out.ends.emplace();
+    TAKT_ASSIGN_OR_RETURN(out.ends->bos, read_text_end(*config, "bos_token", true, "<s>"));
+    TAKT_ASSIGN_OR_RETURN(out.ends->eos, read_text_end(*config, "eos_token", false, "</s>"));
   }
-  return ends;
+  const Json& eos = field(*config, "eos_token");
+  out.eos_token = eos.is_object() ? text_field(eos, "content") : text_field(*config, "eos_token");
+  const Status added = read_added_tokens(by_id(field(*config, "added_tokens_decoder")), extra);
+  if (!added.ok()) return added.within("added_tokens_decoder");
+  out.added_tokens = std::move(extra.added_tokens);
+  return out;
 }
 
 }  // namespace takt

@@ -45,7 +45,14 @@ struct TextEnds {
   std::optional<std::string> eos;
 };
 
-// Nothing if tokenizer_config.json is absent, or leaves the matter to tokenizer.json.
-Result<std::optional<TextEnds>> read_text_ends(const std::filesystem::path& path);
+// What tokenizer_config.json adds to tokenizer.json.
+struct TokenizerConfig {
+  std::optional<TextEnds> ends;
+  std::vector<AddedToken> added_tokens;  // in the order of their ids
+  std::string eos_token;
+};
+
+// The file may be absent.
+Result<TokenizerConfig> read_tokenizer_config(const std::filesystem::path& path);
 
 }  // namespace takt

@@ -25,7 +25,7 @@ BAD = [
     *[("prompt_token_ids", {"prompt": None, "ids": [5, token]}) for token in NOT_TOKENS],
     *[(field, {field: 2**32 + 1}) for field in ["n", "logprobs", "max_tokens", "min_tokens"]],
     *[(field, {field: -2}) for field in ["n", "logprobs", "max_tokens", "min_tokens", "top_k"]],
-    *[(field, {field: 0}) for field in ["n", "max_tokens", "top_p", "repetition_penalty"]],
+    *[(field, {field: 0}) for field in ["n", "max_tokens", "repetition_penalty"]],
     ("max_tokens", {"max_tokens": 2**31 - 1}),
     ("logit_bias", {"logit_bias": dict.fromkeys(range(301), 1)}),
     ("stop_token_ids", {"stop_token_ids": range(33)}),

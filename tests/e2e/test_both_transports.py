@@ -115,7 +115,7 @@ def test_a_stop_string_across_tokens(puppet, ask, turns):
 
 
 def test_a_prompt_over_the_context_is_refused_before_any_header(puppet, ask):
-    with pytest.raises(RefusedError, match=r"1025 tokens.*1024"):
+    with pytest.raises(RefusedError, match=r"1024 tokens.*1025 tokens"):
         ask(puppet, "x" * 1024)
 
 
@@ -204,3 +204,46 @@ def test_the_template_sees_tools_in_order_and_arguments_parsed(puppet):
         "tools": [tool | {"parameters": json.dumps(PARAMETERS)}],
     }
     assert puppet.stub.Tokenize(messages.TokenizeRequest(chat=chat)).tokens == tokens
+
+
+def test_tokens_that_only_the_tokenizers_config_names(serve, ask, tmp_path):
+    texts = ["<think>", "</think>", "D!"]
+    added = {str(i): {"content": text, "special": True} for i, text in enumerate(texts)}
+    config = {"bos_token": puppet_model.BOS, "eos_token": "D!", "added_tokens_decoder": added}
+    (puppet_model.write(tmp_path) / "tokenizer_config.json").write_text(json.dumps(config))
+    server = serve(tmp_path, "--device=cpu", "--served-model-name=a/puppet")
+    assert server.post("/tokenize", {"prompt": "<think>"})[1]["count"] == 2
+    assert ask(server, "2", HELLO) == Reply("ok EN", "stop")
+    assert ask(server, "3", HELLO) == Reply("It is 4.", "stop", "Hm, hm.")
+    assert ask(server, "3").text == "Hm, hm.It is 4."
+
+
+def test_a_template_that_does_not_load_costs_only_the_chats(serve, tmp_path):
+    (puppet_model.write(tmp_path) / "chat_template.jinja").write_text("{% if %}")
+    server = serve(tmp_path, "--device=cpu", "--served-model-name=a/puppet")
+    assert "chat_template.jinja" in server.log
+    with pytest.raises(RefusedError, match="did not load"):
+        over_http(server, "2", HELLO)
+    assert over_grpc(server, "1").text == "鬱🦊é"
+
+
+def test_a_small_chat_cannot_render_to_a_huge_prompt(serve, tmp_path):
+    template = "<tool_call>{{ tools | tojson(indent=4) }}"
+    (puppet_model.write(tmp_path) / "chat_template.jinja").write_text(template)
+    server = serve(tmp_path, "--device=cpu")
+    schema = json.loads('{"a":' + "[" * 80 + "0," * 5000 + "0" + "]" * 80 + "}")
+    tools = [{"function": {"name": "f", "parameters": schema}}]
+    status, reply = server.post("/tokenize", {"messages": HELLO, "tools": tools})
+    assert (status, "chat template" in reply["error"]["message"]) == (400, True)
+
+
+def test_a_call_that_broke_off_can_be_sent_back(puppet):
+    call = {"function": {"name": "weather", "arguments": '{"city": "Par'}}
+    turns = [*HELLO, {"role": "assistant", "tool_calls": [call]}]
+    assert over_http(puppet, "2", turns, TOOLS).text == "ok END! more"
+
+
+def test_a_prompt_can_bring_its_own_bos(puppet):
+    fields = {"prompt": "<|bos|>2", "max_tokens": 1, "add_special_tokens": False}
+    assert puppet.generate(**fields).last.usage.prompt_tokens == 2
+    assert puppet.post("/v1/completions", fields)[1]["usage"]["prompt_tokens"] == 2

@@ -63,7 +63,7 @@ def test_seeds_repeat_and_answers_differ(tiny):
     assert tiny.generate(**options).tokens != tiny.generate(**options).tokens
 
 
-@pytest.mark.parametrize("narrowest", [{"top_k": 1}, {"top_p": 1e-9}, {"min_p": 1}])
+@pytest.mark.parametrize("narrowest", [{"top_k": 1}, {"top_p": 0}, {"min_p": 1}])
 def test_each_filter_at_its_narrowest_is_greedy(tiny, narrowest):
     options = {"prompt": PROMPT, "max_tokens": 20, "ignore_eos": True}
     greedy = tiny.generate(temperature=0, **options).tokens

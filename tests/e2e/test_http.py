@@ -29,6 +29,8 @@ BAD_FIELDS = [
     ("response_format", {"response_format": {"type": "json_object"}}),
     ("best_of", {"best_of": 2}),
     ("priority", {"priority": 1}),
+    ("skip_special_tokens", {"skip_special_tokens": False}),
+    ("bad_words", {"bad_words": ["a"]}),
     ("max-num-waiting-reqs", {"prompt": ["a"] * 200, "n": 8}),
     ("stop has 65", {"prompt": ["a", "b"], "stop": ["x"] * 65}),
     ("suffix", {"suffix": "x"}),
@@ -187,7 +189,7 @@ def test_overload_gets_429_and_a_long_wait_gets_comments(serve_endless):
         assert reply.readline() == b": keep-alive\n"
         # The headers are out, so the failure has to be an event.
         server.process.send_signal(signal.SIGTERM)
-        assert [event["error"]["code"] for event in read_events(reply)] == [503]
+        assert [event["error"]["type"] for event in read_events(reply)] == ["server_error"]
     assert server.process.wait(60) == 0
 
 

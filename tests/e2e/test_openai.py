@@ -145,3 +145,16 @@ def test_the_real_model_chats(serve, real_model):
     summaries = [line.split() for line in result.stderr.splitlines() if "prompt tokens" in line]
     assert int(summaries[0][0]) == int(summaries[2][0]) < int(summaries[1][0])
     assert result.stderr.count("tokens/s") == 3
+
+
+def test_text_offsets_index_the_text(puppet):
+    body = {"prompt": "é<|turn|>2", "echo": True, "logprobs": 0}
+    (choice,) = puppet.post("/v1/completions", body)[1]["choices"]
+    assert choice["text"] == "é<|turn|>2ok END! more"
+    assert choice["logprobs"]["text_offset"] == [0, 0, 1, 1, 9, 10, 12, 14, 15, 17, 22]
+
+
+def test_passing_the_context_has_openais_code(puppet):
+    with pytest.raises(openai.BadRequestError, match="maximum context length") as caught:
+        puppet.openai.completions.create(model="a/puppet", prompt="a", max_tokens=1024)
+    assert caught.value.code == "context_length_exceeded"

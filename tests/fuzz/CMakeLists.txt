@@ -8,7 +8,8 @@ include(Fuzzer.cmake)
 
 takt_fuzzer(jinja text/jinja/*.cpp text/utf8.cpp)
 takt_fuzzer(reply text/call_scanner.cpp text/reply_parser.cpp text/utf8.cpp)
-takt_fuzzer(safetensors model/file.cpp model/json_object.cpp model/safetensors.cpp)
+takt_fuzzer(safetensors model/file.cpp model/json_object.cpp model/quantized.cpp
+            model/safetensors.cpp model/tensor.cpp)
 takt_fuzzer(request http/fields.cpp http/reply.cpp http/requests.cpp service/chat_prompt.cpp
             service/json.cpp service/validate.cpp text/*.cpp text/jinja/*.cpp)
 target_link_libraries(request_fuzzer PRIVATE fmt)

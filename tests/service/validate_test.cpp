@@ -61,8 +61,8 @@ TEST_F(Validate, WhatPassesTheContextIsRefusedWithTheNumbers) {
   EXPECT_EQ(accepted().max_tokens, 96);
   input.max_tokens = 97;
   EXPECT_EQ(refusal(),
-            "max_tokens is 97, but a prompt of 4 tokens leaves 96 of the context of 100 "
-            "(max-model-len)");
+            "This model's maximum context length is 100 tokens (max-model-len), and a prompt of 4 "
+            "tokens leaves 96, but max_tokens is 97");
   input.max_tokens = 5;
   input.min_tokens = 6;
   EXPECT_EQ(refusal(), "min_tokens must be from 0 to 5, not 6");

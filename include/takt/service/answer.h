@@ -45,6 +45,7 @@ class Answer {
   int32_t min_tokens_;
   bool wants_logprobs_;
   bool parallel_tool_calls_;
+  bool offers_tools_;
   bool only_echo_;
   TokenId first_prompt_token_;
   std::optional<std::string> echo_;  // until it is sent

@@ -21,6 +21,9 @@ using CallId = uint64_t;
 
 using Prompt = std::variant<std::monostate, std::string, std::vector<int64_t>, Chat>;
 
+// How the refusal of a request that passes the context begins.
+inline constexpr std::string_view kContextError = "This model's maximum context length";
+
 // About how much memory it takes.
 int64_t held_bytes(const Prompt& prompt);
 
@@ -44,6 +47,7 @@ struct GenerateInput {
   bool ignore_eos = false;
   std::optional<int64_t> logprobs;
   bool echo = false;
+  bool add_special_tokens = true;
   std::optional<std::string> request_id;
   std::optional<std::string> model;
 
@@ -56,6 +60,7 @@ struct TokenDetail {
   TokenId token = 0;
   std::string text;  // `bytes` as valid UTF-8
   std::string bytes;
+  bool special = false;
   std::optional<float> logprob;
 };
 

@@ -18,7 +18,8 @@ struct ServedModel {
   std::string source;  // the folder or hub id
   std::string device;
   const Tokenizer* tokenizer = nullptr;
-  const ChatTemplate* chat_template = nullptr;  // null if the model has none
+  const ChatTemplate* chat_template = nullptr;
+  std::string chat_fault;  // why chat_template is null
   int32_t vocabulary_size = 0;
   int32_t max_model_len = 0;
   int32_t max_output_tokens = 0;  // for requests that set no max_tokens

@@ -10,7 +10,7 @@
 namespace takt {
 
 // The threads that render templates and tokenize. Large requests have threads and a memory budget
-// of their own, so that a small one never waits for them.
+// of their own, so that a small one does not wait for them.
 class TextWorkers {
  public:
   // `bytes` is the memory that the task holds while it waits.

@@ -12,6 +12,7 @@
 #include "takt/service/generate.h"
 #include "takt/service/served_model.h"
 #include "takt/text/reply_parser.h"
+#include "takt/text/stop_matcher.h"
 
 namespace takt {
 
@@ -21,7 +22,7 @@ inline constexpr size_t kMaxRequestIdBytes = 128;
 struct ValidRequest {
   Request request;  // for the first answer; its id and times are still to be set
   int32_t answers = 1;
-  std::vector<std::string> stop;
+  StopMatcher stops;
   std::optional<ReplyFormat> reply;  // for a chat
   bool parallel_tool_calls = true;
   bool continues_text = true;       // and so keeps a leading space

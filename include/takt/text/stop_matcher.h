@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,8 +19,8 @@ class StopMatcher {
     bool stopped = false;
   };
 
-  // Empty strings and invalid UTF-8 never match.
-  explicit StopMatcher(std::vector<std::string> stops);
+  // Empty strings and invalid UTF-8 never match. Copies share the tables that this builds.
+  explicit StopMatcher(std::vector<std::string> stops = {});
 
   // A stop string that ends in this piece counts only if `may_stop`. Once stopped, it stays so and
   // gives no more text.
@@ -33,14 +34,16 @@ class StopMatcher {
   struct Stop {
     std::string text;
     std::vector<uint32_t> borders;  // [n]: longest proper prefix of text[0, n) that also ends it
-    uint32_t matched = 0;           // longest proper prefix of text that ends the stream
 
-    bool advance(char byte);  // true when the byte completes the string
+    // `matched` is the longest proper prefix of text that ends the stream. Returns true when the
+    // byte completes the string.
+    bool advance(char byte, uint32_t& matched) const;
   };
 
   std::string release(size_t bytes);
 
-  std::vector<Stop> stops_;
+  std::shared_ptr<const std::vector<Stop>> stops_;
+  std::vector<uint32_t> matched_;  // for each
   std::string buffer_;
   size_t released_ = 0;  // buffer_ is held back from here on
   bool stopped_ = false;

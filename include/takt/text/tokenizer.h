@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -55,6 +56,9 @@ class Tokenizer {
   std::string_view first_token_bytes(TokenId token) const;
 
   bool is_special(TokenId token) const;
+
+  // The added token that tokenizer_config.json names as the end of a sequence.
+  std::optional<TokenId> eos_token() const;
 
   // One past the largest id that encode() can give.
   int32_t size() const;
