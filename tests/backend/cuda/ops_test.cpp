@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <iostream>
 
+#include "kernels/cuda/gemm.h"
 #include "src/backend/cuda/device.h"
 #include "takt/model/model.h"
 #include "tests/backend/cuda/devices.h"
@@ -137,7 +138,8 @@ TEST(CudaOps, TwoStepsInFlightDrawWhatOneAtATimeDoes) {
   Rig rig(cuda_device(), small_config());
   const Buffer out = rig.allocate(Rows::kTokens, 64, Precision::kFull);
   rig.start();
-  const Matrix nowhere{.outputs = rig.config().vocabulary_size, .inputs = out.width};
+  const cuda::GemmWeights missing{.rows = rig.config().vocabulary_size, .depth = out.width};
+  const Matrix nowhere{.data = &missing, .outputs = missing.rows, .inputs = missing.depth};
   rig.ops().launch(rig.plain_step(2), [&] { rig.ops().embed(nowhere, out); });
   rig.ops().launch(rig.plain_step(2), [] {});
   StepResult result;
