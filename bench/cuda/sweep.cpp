@@ -47,11 +47,14 @@ class Sweep {
 
   bool is_head() const { return matrix_.kind == ProbeMatrix::Kind::kHead; }
 
-  // The fastest tiling, if it is not the cost model's.
+  // The fastest tiling, if it is not the usual one.
   Result<std::optional<GemmTiling>> improve(const GemmShape& shape) {
     in_.count = out_.count = shape.tokens;
     std::vector<GemmTiling> tilings = gemm_->candidates(shape);
     tilings.resize(std::min(tilings.size(), is_timed() ? kMaxCandidates : 3));
+    // What the server would use comes first. For decode it is not the first candidate.
+    gemm_->force(std::nullopt);
+    tilings.insert(tilings.begin(), gemm_->tiling(shape));
     std::optional<GemmTiling> best;
     std::optional<Measurement> usual;
     double to_beat = 0;

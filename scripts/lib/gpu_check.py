@@ -67,12 +67,14 @@ def plan(programs: Path, out: Path, device: Json) -> list[Stage]:
 
     def sanitize(tool: str) -> Stage:
         prefix = [str(sanitizer), f"--tool={tool}", "--error-exitcode=1", "--print-limit=20"]
-        chosen = tests("*OpSuite*:CudaGraphs*-*/cublas")
+        chosen = tests("*OpSuite*:CudaGraphs*:Wgmma.*:*Attention.*:Fp8Cache.*-*/cublas")
         return Stage(tool, 60, prefix + chosen, no_sanitizer)
 
     self_check = bench("self_check", 45, not_hopper)
     self_check.environment = {"TAKT_EMULATOR_SELF_CHECK": "1"}
     torch = [sys.executable, str(Path(__file__).with_name("torch_attention.py"))]
+    # The toolkit's libraries would shadow those that PyTorch brings.
+    own_path = {"LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
     no_torch = "PyTorch cannot run on the emulator" if emulated else None
     return [
         Stage("op_suite", 120, tests("*")),
@@ -80,11 +82,12 @@ def plan(programs: Path, out: Path, device: Json) -> list[Stage]:
         bench("serve", 90),
         bench("gemm", 90),
         bench("attention", 60),
-        Stage("torch_attention", 60, [*torch, str(out / "gpu-check.json")], no_torch),
+        Stage("torch_attention", 60, [*torch, str(out / "gpu-check.json")], no_torch, own_path),
         bench("serve_cublas", 90),
         bench("serve_fp8", 90, not_hopper),
+        sanitize("memcheck"),
         bench("sweep", 120, not_hopper, str(out / "gemm-table.txt")),
-        *map(sanitize, ["memcheck", "synccheck", "racecheck"]),
+        *map(sanitize, ["synccheck", "racecheck"]),
     ]
 
 

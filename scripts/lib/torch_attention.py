@@ -14,8 +14,8 @@ COLD_BYTES = 200 << 20  # four times an H100's L2
 try:
     import torch
     from torch.nn.attention import SDPBackend, sdpa_kernel
-except ImportError:
-    print("PyTorch is not installed")
+except ImportError as error:
+    print(f"PyTorch does not load: {error}")
     sys.exit(SKIPPED)
 
 

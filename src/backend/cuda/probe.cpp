@@ -93,7 +93,7 @@ class Bench {
   }
 
   // `op` is given the launch's number. The values are those of the last launch, so they also show
-  // a kernel that goes wrong only when it overlaps another.
+  // launches that collide in their scratch memory.
   Result<Measurement> measure(const Step& step, const Buffer& out,
                               const std::function<void(int32_t)>& op) {
     Measurement measured{.values = std::vector<float>(step.tokens.size() * out.width),
