@@ -14,10 +14,10 @@ set(TAKT_SANITIZE "" CACHE STRING "Passed to -fsanitize=, for example address,un
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(GNUInstallDirs)
 include(Modules)
-include(Cuda OPTIONAL)  # sets TAKT_HAS_CUDA
+include(Cuda)  # sets TAKT_HAS_CUDA
 
-set(modules core kv cost scheduler engine model backend/cpu text metrics config hub service grpc
-            http)
+set(modules core kv cost scheduler engine model backend/cpu backend/sim text metrics observe config
+            hub service grpc http workload report load plan)
 set(kernels cpu)
 if(TAKT_HAS_CUDA)
   list(APPEND modules backend/cuda)
@@ -44,4 +44,4 @@ foreach(directory IN LISTS directories)
   endif()
 endforeach()
 
-include(Packaging OPTIONAL)
+include(Packaging)

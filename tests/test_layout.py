@@ -12,28 +12,35 @@ ROOT = Path(__file__).resolve().parents[1]
 MAY_USE = {
     "core": set(),
     "kv": set(),
-    "scheduler": {"kv"},
-    "engine": {"scheduler"},
+    "cost": set(),
+    "scheduler": {"kv", "cost"},
+    "engine": {"scheduler", "cost"},
     "model": set(),
     "kernels/cpu": set(),
     "kernels/cuda": set(),
     "backend/cpu": {"model", "kernels/cpu"},
     "backend/cuda": {"model", "kernels/cuda"},
+    "backend/sim": {"cost", "model"},
     "text": set(),
     "metrics": set(),
+    "observe": {"metrics"},
     "config": set(),
     "hub": set(),
-    "service": {"engine", "text", "metrics", "config"},
+    "service": {"engine", "text", "metrics", "observe", "config"},
     "grpc": {"service"},
     "http": {"service"},
+    "workload": set(),
+    "report": {"workload"},
+    "load": {"workload", "report", "grpc"},
+    "plan": {"workload", "report", "engine", "scheduler", "cost", "model", "backend/sim", "config"},
 }
 MAY_USE["cli"] = set(MAY_USE)
 
 # Libraries that belong to certain modules. Without the first two, all up to service links without a
 # transport; without the third, a CPU-only build needs no toolkit.
 LIBRARY_USERS = {
-    r"grpc(pp)?/|google/protobuf/|.*\.pb\.h": {"grpc"},
-    r"boost/(asio|beast)": {"http"},
+    r"grpc(pp)?/|google/protobuf/|.*\.pb\.h": {"grpc", "load"},
+    r"boost/(asio|beast)": {"http", "load"},
     r"cuda|cublas": {"kernels/cuda", "backend/cuda"},
 }
 

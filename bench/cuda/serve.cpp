@@ -29,7 +29,7 @@ class Listener : public EngineListener {
       if (std::holds_alternative<Released>(event.what)) released.count_down();
     }
   }
-  void on_step(int32_t /*tokens*/) override {}
+  void on_step(const StepRecord& /*step*/) override {}
   void on_fault(const Status& fault) override { failure = fault; }
 
   std::vector<std::vector<TimePoint>> times;

@@ -1,8 +1,10 @@
 #include <unistd.h>
 
 #include <iostream>
+#include <memory>
 
-#include "commands.h"
+#include "client_options.h"
+#include "options.h"
 #include "stream_answer.h"
 #include "takt/text/utf8.h"
 
@@ -19,8 +21,6 @@ Status take_turn(const ClientOptions& options, const std::string& line, Chat& co
   conversation = std::move(next);
   return {};
 }
-
-}  // namespace
 
 Status chat(const ClientOptions& options, const std::optional<std::string>& system) {
   if (system && !is_valid_utf8(*system)) return invalid_argument("--system is not valid UTF-8");
@@ -45,6 +45,19 @@ Status chat(const ClientOptions& options, const std::optional<std::string>& syst
     if (!interactive) return status;
     std::cerr << "takt: " << status.message() << '\n';
   }
+}
+
+}  // namespace
+
+Command chat_command() {
+  const auto client = std::make_shared<ClientOptions>();
+  const auto system = std::make_shared<std::optional<std::string>>();
+  std::vector<Option> options = client_options(*client);
+  options.push_back(text_option("--system", "TEXT", "The system message", *system));
+  return {.name = "chat",
+          .summary = "Talk to a server's model, a line a turn",
+          .options = std::move(options),
+          .run = [=](const SettingSources&) { return chat(*client, *system); }};
 }
 
 }  // namespace takt

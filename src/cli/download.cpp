@@ -1,9 +1,13 @@
 #include <iostream>
+#include <memory>
 
-#include "commands.h"
+#include "logging.h"
+#include "options.h"
 #include "progress_bar.h"
+#include "takt/hub/hub.h"
 
 namespace takt {
+namespace {
 
 Status download(const ModelSource& source) {
   std::filesystem::path folder;
@@ -17,6 +21,18 @@ Status download(const ModelSource& source) {
   }
   std::cout << folder.string() << '\n';
   return {};
+}
+
+}  // namespace
+
+Command download_command() {
+  const auto source = std::make_shared<ModelSource>(ModelSource{.on_stale = warn_of_stale_model});
+  return {.name = "download",
+          .summary = "Fetch a model into the Hugging Face cache; print its folder",
+          .options = {required(text_option("MODEL", "ID", "A Hugging Face id", source->model)),
+                      text_option("--revision", "NAME", "A branch, a tag or a commit. Default: main",
+                                  source->revision)},
+          .run = [=](const SettingSources&) { return download(*source); }};
 }
 
 }  // namespace takt

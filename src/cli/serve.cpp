@@ -1,11 +1,13 @@
 #include <spdlog/spdlog.h>
 #include <sys/resource.h>
 
+#include <csignal>
 #include <cstdlib>
 #include <thread>
 
-#include "commands.h"
+#include "command.h"
 #include "loaded_model.h"
+#include "logging.h"
 #include "signals.h"
 #include "takt/core/version.h"
 #include "takt/grpc/server.h"
@@ -80,10 +82,15 @@ Status run(Service& service, GrpcServer& grpc, const HttpServer& http, Duration 
   return {};
 }
 
-}  // namespace
-
-Status serve(const Settings& settings) {
+// Runs until SIGTERM, SIGINT or an engine fault.
+Status serve(const SettingSources& sources) {
   const TimePoint started_at = Clock::now();
+  TAKT_ASSIGN_OR_RETURN(const LoadedSettings given, sources.load());
+  const Settings& settings = given.settings;
+  start_logging(settings.log_level, settings.log_format);
+  for (const std::string& warning : given.warnings) spdlog::warn("{}", warning);
+  // A log reader that goes away must not take the server with it.
+  static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
   hold_stop_signals();
   raise_descriptor_limit();
 
@@ -110,6 +117,16 @@ Status serve(const Settings& settings) {
   Status status = run(service, *grpc, *http, settings.drain_timeout);
   exit_soon_regardless(status.ok() ? 0 : 1);
   return status;
+}
+
+}  // namespace
+
+Command serve_command() {
+  return {.name = "serve",
+          .summary = "Serve a model",
+          .takes_settings = true,
+          .logs_faults = true,
+          .run = serve};
 }
 
 }  // namespace takt

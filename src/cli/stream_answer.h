@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "commands.h"
+#include "client_options.h"
 
 namespace takt {
 

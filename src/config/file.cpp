@@ -13,7 +13,7 @@
 #include <system_error>
 
 #include "takt/core/quote.h"
-#include "values.h"
+#include "takt/config/values.h"
 
 namespace takt::config {
 namespace {

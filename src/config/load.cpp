@@ -8,7 +8,7 @@
 #include "file.h"
 #include "table.h"
 #include "takt/core/quote.h"
-#include "values.h"
+#include "takt/config/values.h"
 
 namespace takt {
 namespace {

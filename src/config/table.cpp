@@ -8,7 +8,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "values.h"
+#include "takt/config/values.h"
 
 namespace takt::config {
 namespace {

@@ -1,4 +1,4 @@
-#include "values.h"
+#include "takt/config/values.h"
 
 #include <utf8proc.h>
 

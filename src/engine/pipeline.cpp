@@ -72,7 +72,8 @@ void Pipeline::collect() {
     fail(status);
     return;
   }
-  listener_.on_step(scheduler_.commit(result_, clock_()));
+  listener_.on_step(
+      {.finished_at = result_.finished_at, .tokens = scheduler_.commit(result_, clock_())});
   publish();
 }
 

@@ -65,6 +65,7 @@ void Dispatcher::start(CallId id, const ValidRequest& valid, const ServedModel& 
   for (size_t i = 0; i < requests.size(); ++i) {
     requests[i].id = sequence_id(id, i);
     requests[i].sampling.seed += i;
+    requests[i].arrived_at = call->arrived_at;
     requests[i].queued_at = now;
     requests[i].deadline = call->deadline;
   }
@@ -110,7 +111,7 @@ void Dispatcher::deliver(const Event& event) {
     release(call, event.at);
   } else if (std::holds_alternative<Preempted>(event.what)) {
     metrics_.preempted();
-  } else if (answer.finished()) {
+  } else if (answer.finished() || std::holds_alternative<Resumed>(event.what)) {
     return;  // it was in flight when a stop string or a cancel ended the answer
   } else if (const auto* scheduled = std::get_if<Scheduled>(&event.what)) {
     if (config_.prefix_caching) {

@@ -193,7 +193,7 @@ void Service::on_events(std::vector<Event> events) {
   });
 }
 
-void Service::on_step(int32_t tokens) { metrics_.step(tokens); }
+void Service::on_step(const StepRecord& step) { metrics_.step(step.tokens); }
 
 void Service::on_fault(const Status& status) {
   spdlog::error("the engine has failed: {}", status.message());

@@ -10,7 +10,8 @@ void Recorder::on_events(std::vector<Event> events) {
   after_events(events);
 }
 
-void Recorder::on_step(int32_t tokens) {
+void Recorder::on_step(const StepRecord& step) {
+  const int32_t tokens = step.tokens;
   require(fault.ok(), "no step follows a fault");
   ++steps;
   step_tokens += tokens;

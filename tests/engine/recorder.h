@@ -30,7 +30,7 @@ struct History {
 class Recorder : public EngineListener {
  public:
   void on_events(std::vector<Event> events) override;
-  void on_step(int32_t tokens) override;
+  void on_step(const StepRecord& step) override;
   void on_fault(const Status& status) override;
 
   // A test may set this. It is called once the events are in the histories.

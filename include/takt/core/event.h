@@ -36,6 +36,9 @@ struct Generated {
 
 struct Preempted {};
 
+// A preempted sequence is in a step again.
+struct Resumed {};
+
 // The sequence will produce nothing more: it was cancelled, timed out, waited too long or failed.
 // A sequence has either one of these or a Generated with a finish reason.
 struct Aborted {
@@ -48,7 +51,31 @@ struct Released {};
 struct Event {
   RequestId request = 0;
   TimePoint at;
-  std::variant<Scheduled, Scored, Generated, Preempted, Aborted, Released> what;
+  std::variant<Scheduled, Scored, Generated, Preempted, Resumed, Aborted, Released> what;
+};
+
+// Why a step admitted no more of the queue.
+enum class QueueBlock : uint8_t {
+  kNone,    // it was empty
+  kSlots,   // max-num-seqs
+  kMemory,  // the KV pool
+  kBudget,  // the step's tokens went to others
+};
+
+// A step that has finished.
+struct StepRecord {
+  TimePoint planned_at;
+  TimePoint started_at;  // the later of planned_at and the end of the step before
+  TimePoint finished_at;
+  int32_t tokens = 0;
+  int32_t decode_tokens = 0;  // the rest are prefill
+  int32_t sequences = 0;
+  int32_t waiting = 0;  // left in the queue when it was planned
+  QueueBlock block = QueueBlock::kNone;
+  double kv_cache_usage = 0;
+  // By the cost model: the whole step, and its decodes if they had run without the prefill.
+  Duration predicted{};
+  Duration predicted_decodes{};
 };
 
 }  // namespace takt

@@ -22,6 +22,11 @@ struct Request {
   int32_t min_tokens = 0;
   int32_t max_tokens = 1;        // at least 1
   bool prompt_logprobs = false;  // asks for Scored events; sampling.logprobs must be at least 0
+  int32_t priority = 0;          // lower is served first
+  // Tenants share no cached prefix, and under contention get tokens in proportion to their weights.
+  int32_t tenant = 0;
+  double tenant_weight = 1;
+  TimePoint arrived_at;  // TTFT counts from here
   TimePoint queued_at;
   TimePoint deadline = kNever;
 };

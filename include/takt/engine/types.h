@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "takt/core/event.h"
 #include "takt/core/status.h"
 #include "takt/core/time.h"
+#include "takt/cost/step_cost.h"
 #include "takt/scheduler/config.h"
 
 namespace takt {
@@ -15,6 +17,8 @@ struct EngineConfig {
   // Limits on the queue: the requests submitted and not yet in any step, and their prompts.
   int32_t max_num_waiting_reqs = 0;
   int64_t max_num_waiting_tokens = 0;
+  // The first guess at what steps take, which the engine corrects as it runs. May be null.
+  std::shared_ptr<const StepCost> cost;
 };
 
 // Every request that has not ended is either running or waiting.
@@ -33,8 +37,8 @@ class EngineListener {
   // In order, and never empty. The engine's stats already reflect them.
   virtual void on_events(std::vector<Event> events) = 0;
 
-  // A step of this many tokens has finished. Its events come next.
-  virtual void on_step(int32_t tokens) = 0;
+  // The step's events come next.
+  virtual void on_step(const StepRecord& step) = 0;
 
   // The back end failed, and every request has been aborted and released. Always the last call.
   virtual void on_fault(const Status& fault) = 0;

@@ -83,7 +83,7 @@ class Service : private EngineListener {
   static constexpr int kMaxUndeliveredSteps = 1024;
 
   void on_events(std::vector<Event> events) override;
-  void on_step(int32_t tokens) override;
+  void on_step(const StepRecord& step) override;
   void on_fault(const Status& status) override;
 
   // Runs `task` on the tokenizer threads, unless it is refused.
