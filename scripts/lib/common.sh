@@ -134,22 +134,50 @@ need_conda_tool() {
 # the run-time libraries of libFuzzer and the sanitizers.
 need_clang() { need_conda_tool lint clang-tools=22.1.0 clang-22=22.1.0; }
 
-# The distribution's package is unpacked and not installed, which would start a system service.
-need_prometheus() {
-  if { have prometheus && have promtool; } || is_installed prometheus unpacked; then return; fi
-  local packages=(prometheus) deb
-  say "unpacking the distribution's Prometheus into $tools/prometheus"
-  apt-cache show prometheus >/dev/null 2>&1 || update_package_lists
-  [[ $(describe_system) == debian* ]] || packages+=(promtool)
-  mkdir -p "$tools/prometheus"
+# unpack FOLDER PACKAGE... takes the distribution's packages without installing them, which would
+# start a system service.
+unpack() {
+  local name=$1 deb
+  shift
+  say "unpacking the distribution's packages into $tools/$name: $*"
+  mkdir -p "$tools/$name"
   (
-    cd "$tools/prometheus" || exit
-    apt-get -qq download "${packages[@]}" ||
-      { update_package_lists && apt-get -qq download "${packages[@]}"; }
+    cd "$tools/$name" || exit
+    apt-get -qq download "$@" || { update_package_lists && apt-get -qq download "$@"; }
     for deb in *.deb; do dpkg-deb --extract "$deb" .; done
     rm ./*.deb
   ) >&2
-  mark_installed prometheus unpacked
+  mark_installed "$name" unpacked
+}
+
+need_prometheus() {
+  if { have prometheus && have promtool; } || is_installed prometheus unpacked; then return; fi
+  local packages=(prometheus)
+  [[ $(describe_system) == debian* ]] || packages+=(promtool)
+  unpack prometheus "${packages[@]}"
+}
+
+need_haproxy() {
+  if have haproxy || is_installed haproxy unpacked; then return; fi
+  local libraries
+  apt-cache show haproxy >/dev/null 2>&1 || update_package_lists
+  mapfile -t libraries < <(apt-cache depends haproxy | sed -n 's/^ *Depends: \(lib.*\)/\1/p')
+  need_packages "${libraries[@]}"
+  unpack haproxy haproxy
+}
+
+# The programs that the Python tests run, on PATH.
+need_test_programs() {
+  need_prometheus
+  need_haproxy
+  if ! have grpcurl && ! need_conda_tool grpcurl grpcurl=1.9; then
+    say "there is no grpcurl, and no micromamba to install it with: its test will be skipped"
+  fi
+  if ! have cuobjdump && ! need_conda_tool cuobjdump cuda-{cuobjdump,nvdisasm}=13.0; then
+    say "there is no cuobjdump, and no micromamba to install it with: SASS will not be checked"
+  fi
+  PATH=$tools/venv/bin:$PATH:$tools/grpcurl/bin:$tools/cuobjdump/bin
+  PATH+=:$tools/prometheus/usr/bin:$tools/haproxy/usr/sbin
 }
 
 # configure [CMAKE_OPTION]... prints only whether CUDA is in, unless it fails.

@@ -119,6 +119,7 @@ Result<ModelConfig> read_model_config(const std::filesystem::path& folder) {
   TAKT_RETURN_IF_ERROR(add_eos_tokens(json, config.vocabulary_size, config.eos_tokens));
   TAKT_ASSIGN_OR_RETURN(const double epsilon, json.number("rms_norm_eps", 1e-30, 1, 1e-6));
   config.norm_epsilon = static_cast<float>(epsilon);
+  config.stored_in_fp8 = json.has("quantization_config");
   TAKT_ASSIGN_OR_RETURN(config.tied_embeddings, json.boolean("tie_word_embeddings", false));
   return config;
 }

@@ -29,6 +29,7 @@ struct ModelConfig {
   std::vector<float> rope_frequencies;  // with any scaling applied; see OpsConfig
   float rope_scale = 1;
   std::vector<TokenId> eos_tokens;  // config.json's own; GenerationDefaults has them all
+  bool stored_in_fp8 = false;
 };
 
 // Reads config.json. A model that the forward pass would compute wrongly is refused.
