@@ -32,8 +32,8 @@ chat-template: auto
 
 ## Device
 
-# One of auto, cpu or cuda. Where the model runs. auto takes a GPU when there is one, and otherwise
-# logs why not.
+# One of auto, cpu, cuda or sim. Where the model runs. auto takes a GPU when there is one, and
+# otherwise logs why not. sim computes nothing, and takes the time that hardware would.
 device: auto
 
 # Threads for the CPU kernels. auto follows the process's affinity and cgroup quota.
@@ -49,6 +49,9 @@ gemm-table: auto
 # On a GPU, makes an answer independent of its batch, as it always is on the CPU. It needs Hopper
 # and takt's GEMM, and slows small batches.
 deterministic: false
+
+# The GPU that sim and takt plan model: h100-sxm, h200-sxm, or a profile's file.
+hardware: h100-sxm
 
 ## Cache
 
@@ -71,7 +74,17 @@ gpu-memory-utilization: 0.9
 # Reuse the cached blocks of a prompt that starts like an earlier one.
 enable-prefix-caching: true
 
-## Batch
+## Ceilings
+
+# How far a reload may raise max-num-seqs. It sizes buffers at start-up. auto is 512, or
+# max-num-seqs if that is more.
+max-num-seqs-ceiling: auto
+
+# The same for max-num-batched-tokens. auto is 2048 on CPU and 16384 on CUDA, or
+# max-num-batched-tokens if that is more.
+max-num-batched-tokens-ceiling: auto
+
+## Batch, live
 
 # The most sequences that run at once.
 max-num-seqs: 256
@@ -83,10 +96,12 @@ max-num-batched-tokens: auto
 # Spread a long prompt over several steps, so that running streams keep moving.
 enable-chunked-prefill: true
 
-# The order of service. fcfs is first come, first served.
+# One of targets, fcfs or static. targets orders requests and sizes steps to keep the latency
+# targets. fcfs is first come, first served. static, a baseline, runs each batch to its end before
+# the next.
 scheduling-policy: fcfs
 
-## Targets
+## Targets, live
 
 # A request misses its targets when its first token takes longer than this.
 ttft-target: none
@@ -100,7 +115,7 @@ tpot-target: none
 # A request misses its targets when its last token takes longer than this.
 e2e-target: none
 
-## Admission
+## Admission, live
 
 # The most requests in the queue. Others are refused at once.
 max-num-waiting-reqs: 1024
@@ -125,6 +140,21 @@ grpc-port: 50051
 # The HTTP port, for the OpenAI API, metrics and health. 0 picks a free one.
 port: 8000
 
+# The key that clients must send as a bearer token. Health and metrics need none.
+api-key: null
+
+# The key for /debug/requests and takt explain, which need it once any key is set.
+admin-key: null
+
+# A YAML file that gives each tenant its keys, its limits and a prefix cache of its own.
+tenants: none
+
+# A PEM certificate chain. With it, both ports speak only TLS.
+tls-cert: none
+
+# The certificate's private key, in PEM and without a passphrase.
+tls-key: none
+
 # The most open HTTP connections. Further ones get 429, except for health and metrics.
 max-connections: 10000
 
@@ -134,9 +164,20 @@ max-request-bytes: 16MiB
 # A stream whose client falls this far behind is cut off.
 max-unread-bytes: 4MiB
 
+# A gRPC client is asked to reconnect after about this long, so that it finds new replicas. Its open
+# calls go on.
+grpc-max-connection-age: 30m
+
 ## Life cycle
 
-# How long accepted requests may go on after SIGTERM.
+# A step that takes longer than this is stuck: liveness fails and the server exits.
+step-timeout: 5m
+
+# How long after SIGTERM the server is unready but still takes requests, while load balancers find
+# out.
+drain-delay: 0s
+
+# How long accepted requests may go on after SIGTERM and drain-delay.
 drain-timeout: 25s
 
 ## Observing
@@ -147,9 +188,15 @@ log-level: info
 # One of text or json. json writes one object a line.
 log-format: text
 
+# A file that gets a line of JSON for each request: where its time went, but never its text.
+request-log: none
+
 # The start of every metric's name. 'vllm:' feeds dashboards made for vLLM.
 metrics-prefix: takt_
 
 # The upper bounds of the latency histograms' buckets. auto runs from 100us to 10m and puts any
 # quantile within 25%.
 histogram-buckets: auto
+
+# Where spans are sent over OTLP/HTTP, such as http://localhost:4318/v1/traces.
+otlp-traces-endpoint: none

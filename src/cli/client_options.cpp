@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "endpoint_options.h"
 #include "options.h"
 
 namespace takt {
@@ -27,8 +28,8 @@ std::vector<Option> client_options(ClientOptions& options) {
     input.stop.push_back(text);
     return Status();
   };
-  return {
-      text_option("--url", "URL", "The server. Default: " + options.url, options.url),
+  std::vector<Option> all = endpoint_options(options.endpoint);
+  const std::vector<Option> own = {
       number_option("--timeout", "Give up after this many seconds", 0, 1e6,
                     options.timeout_seconds),
       integer("--max-tokens", "The most tokens to generate" + usual, input.max_tokens),
@@ -41,8 +42,11 @@ std::vector<Option> client_options(ClientOptions& options) {
       number("--presence-penalty", "Against tokens already used", input.presence_penalty),
       number("--frequency-penalty", "Against tokens often used", input.frequency_penalty),
       number("--repetition-penalty", "Also counts the prompt", input.repetition_penalty),
+      integer("--priority", "Lower is served first", input.priority),
       {"--stop", "TEXT", "End before this text; may be repeated", add_stop},
       switch_option("--ignore-eos", "Go on past the end-of-sequence token", input.ignore_eos)};
+  all.insert(all.end(), own.begin(), own.end());
+  return all;
 }
 
 }  // namespace takt

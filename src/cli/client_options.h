@@ -5,13 +5,14 @@
 #include <vector>
 
 #include "command.h"
+#include "takt/core/endpoint.h"
 #include "takt/service/generate.h"
 
 namespace takt {
 
 // What `complete` and `chat` share.
 struct ClientOptions {
-  std::string url = "grpc://127.0.0.1:50051";
+  ServerEndpoint endpoint{.url = "grpc://127.0.0.1:50051"};
   std::optional<double> timeout_seconds;
   GenerateInput input;  // all but the prompt and the deadline
 };

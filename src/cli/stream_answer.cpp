@@ -7,23 +7,12 @@
 #include <cstdio>
 #include <iostream>
 
-#include "takt/core/quote.h"
 #include "takt/grpc/client.h"
+#include "takt/http/client.h"
 #include "takt/text/utf8.h"
 
 namespace takt {
 namespace {
-
-Result<std::string> grpc_target(std::string_view url) {
-  constexpr std::string_view kScheme = "grpc://";
-  std::string_view target = url.starts_with(kScheme) ? url.substr(kScheme.size()) : url;
-  if (target.ends_with('/')) target.remove_suffix(1);
-  if (target.empty() || target.find('/') != std::string_view::npos) {
-    return invalid_argument("--url must look like grpc://HOST:PORT, not " + quote(url));
-  }
-  const bool has_port = !target.ends_with(']') && target.find(':') != std::string_view::npos;
-  return std::string(target) + (has_port ? "" : ":50051");
-}
 
 // A model can be led to write anything, and escape sequences would command the terminal.
 std::string for_terminal(std::string text) {
@@ -49,7 +38,7 @@ void print_summary(const Finish& finish, const Usage& usage) {
 }  // namespace
 
 Result<std::string> stream_answer(const ClientOptions& options, Prompt prompt) {
-  TAKT_ASSIGN_OR_RETURN(const std::string target, grpc_target(options.url));
+  TAKT_ASSIGN_OR_RETURN(const ServerUrl url, parse_url(options.endpoint.url));
   GenerateInput input = options.input;
   if (!std::ranges::all_of(input.stop, is_valid_utf8)) {
     return invalid_argument("--stop is not valid UTF-8");
@@ -63,7 +52,8 @@ Result<std::string> stream_answer(const ClientOptions& options, Prompt prompt) {
   const bool terminal = isatty(STDOUT_FILENO) != 0;
   std::string text;
   std::optional<Delta> last;
-  const Status status = generate_over_grpc(target, input, [&](const Delta& delta) {
+  const auto generate = url.grpc ? generate_over_grpc : generate_over_http;
+  const Status status = generate(options.endpoint, input, [&](const Delta& delta) {
     const bool reasoning_ends = last && !last->reasoning.empty() && !delta.text.empty();
     std::cerr << for_terminal(delta.reasoning) << (reasoning_ends ? "\n" : "");
     std::cout << (terminal ? for_terminal(delta.text) : delta.text) << std::flush;
@@ -74,7 +64,7 @@ Result<std::string> stream_answer(const ClientOptions& options, Prompt prompt) {
   if (last) std::cout << '\n' << std::flush;
   if (!std::cout.good()) return internal_error("cannot write to standard output");
   if (status.code() == StatusCode::kUnavailable) {
-    return status.within("the server at " + target + " is not available");
+    return status.within("the server at " + url.authority() + " is not available");
   }
   TAKT_RETURN_IF_ERROR(status);
   if (!last || !last->finish) return internal_error("the stream ended without a finish reason");

@@ -7,8 +7,8 @@
 
 #include "file.h"
 #include "table.h"
-#include "takt/core/quote.h"
 #include "takt/config/values.h"
+#include "takt/core/quote.h"
 
 namespace takt {
 namespace {
@@ -72,8 +72,8 @@ Status assign(size_t row, std::string_view text, std::string source, LoadedSetti
   text = config::trim(text);
   if (!table()[row].assign(text, loaded.settings)) {
     const SettingInfo& info = table()[row].info;
-    return invalid_argument(source + ": " + info.key + " must be " + info.accepts + ", not " +
-                            quote(text));
+    return invalid_argument(source + ": " + info.key + " must be " + info.accepts +
+                            (info.is_secret ? "" : ", not " + quote(text)));
   }
   loaded.sources[row] = std::move(source);
   return {};
@@ -180,14 +180,34 @@ void expand_home(const NamedValues& environment, std::string& path) {
   }
 }
 
-Status check_ports(const LoadedSettings& loaded) {
+// What no setting can check by itself.
+Status check_together(const LoadedSettings& loaded) {
   const Settings& settings = loaded.settings;
-  if (settings.port == 0 || settings.port != settings.grpc_port) return {};
   const auto with_source = [&](const std::string& key) {
     return key + " (" + loaded.sources[find_row(key).value()] + ")";
   };
-  return invalid_argument(with_source("port") + " and " + with_source("grpc-port") + " are both " +
-                          std::to_string(settings.port) + ", and must differ");
+  if (settings.port != 0 && settings.port == settings.grpc_port) {
+    return invalid_argument(with_source("port") + " and " + with_source("grpc-port") +
+                            " are both " + std::to_string(settings.port) + ", and must differ");
+  }
+  if (settings.tls_cert.has_value() != settings.tls_key.has_value()) {
+    return invalid_argument(with_source("tls-cert") + " and " + with_source("tls-key") +
+                            " must be set together");
+  }
+  if (settings.api_key && settings.api_key == settings.admin_key) {
+    return invalid_argument(with_source("api-key") + " and " + with_source("admin-key") +
+                            " must differ");
+  }
+  const auto check_ceiling = [&](const std::string& key, std::optional<int32_t> limit,
+                                 std::optional<int32_t> ceiling) -> Status {
+    if (!limit || !ceiling || *limit <= *ceiling) return {};
+    return invalid_argument(with_source(key) + " is " + std::to_string(*limit) + ", but " +
+                            with_source(key + "-ceiling") + " is " + std::to_string(*ceiling));
+  };
+  TAKT_RETURN_IF_ERROR(
+      check_ceiling("max-num-seqs", settings.max_num_seqs, settings.max_num_seqs_ceiling));
+  return check_ceiling("max-num-batched-tokens", settings.max_num_batched_tokens,
+                       settings.max_num_batched_tokens_ceiling);
 }
 
 }  // namespace
@@ -236,10 +256,17 @@ Result<LoadedSettings> load_settings(const NamedValues& flags,
   LoadedSettings loaded;
   loaded.sources.assign(table().size(), "default");
   if (config_path) TAKT_RETURN_IF_ERROR(apply_file(*config_path, loaded));
+  loaded.in_file = loaded.settings;
   TAKT_RETURN_IF_ERROR(apply_environment(environment, loaded));
   TAKT_RETURN_IF_ERROR(apply_flags(flags, loaded));
-  TAKT_RETURN_IF_ERROR(check_ports(loaded));
-  expand_home(environment, loaded.settings.model);
+  TAKT_RETURN_IF_ERROR(check_together(loaded));
+  Settings& settings = loaded.settings;
+  expand_home(environment, settings.model);
+  expand_home(environment, settings.hardware);
+  for (auto* path : {&settings.chat_template, &settings.gemm_table, &settings.tenants,
+                     &settings.tls_cert, &settings.tls_key, &settings.request_log}) {
+    if (*path) expand_home(environment, **path);
+  }
   return loaded;
 }
 

@@ -9,6 +9,7 @@
 #include <optional>
 
 #include "takt/config/values.h"
+#include "takt/core/endpoint.h"
 
 namespace takt::config {
 namespace {
@@ -22,6 +23,7 @@ struct Kind {
   std::string accepts;
   std::function<std::optional<T>(std::string_view)> parse;
   std::function<std::string(const T&)> format;
+  bool is_secret = false;
 };
 
 template <typename T, typename Parse, typename Format>
@@ -117,6 +119,21 @@ Kind<std::string> text(std::string name) {
   return {std::move(name), "a line of printable text", parse_text, format_text};
 }
 
+Kind<std::string> secret() {
+  return {"KEY", std::string(kKeyAccepts),
+          [](std::string_view text) { return is_key(text) ? parse_text(text) : std::nullopt; },
+          [](const std::string& /*key*/) { return "(not shown)"; }, true};
+}
+
+Kind<std::string> http_url() {
+  return {"URL", "an http:// or https:// URL",
+          [](std::string_view text) {
+            const Result<ServerUrl> url = parse_url(text);
+            return url.ok() && !url->grpc ? parse_text(text) : std::nullopt;
+          },
+          format_text};
+}
+
 std::optional<std::string> parse_host(std::string_view text) {
   if (text.starts_with('[') && text.ends_with(']')) text = text.substr(1, text.size() - 2);
   auto host = parse_text(text);
@@ -156,11 +173,18 @@ Kind<std::vector<Duration>> buckets() {
 
 class Builder {
  public:
-  void group(std::string name) { group_ = std::move(name); }
+  void group(std::string name) {
+    group_ = std::move(name);
+    live_ = false;
+  }
+  void live_group(const std::string& name) {
+    group_ = name + ", live";
+    live_ = true;
+  }
 
   // `Field` is T, or an optional T whose absence has no spelling but YAML's null.
   template <typename Field, typename T>
-  void add(const char* key, Field Settings::* field, const Kind<T>& kind, const char* help) {
+  void add(const char* key, Field Settings::*field, const Kind<T>& kind, const char* help) {
     Row& row = rows_.emplace_back();
     row.is_list = std::is_same_v<T, std::optional<std::vector<Duration>>>;
     row.assign = [field, parse = kind.parse](std::string_view text, Settings& settings) {
@@ -169,6 +193,8 @@ class Builder {
       settings.*field = std::move(*value);
       return true;
     };
+    row.same = [field](const Settings& a, const Settings& b) { return a.*field == b.*field; };
+    row.copy = [field](const Settings& from, Settings& to) { to.*field = from.*field; };
     row.format = [field, format = kind.format](const Settings& settings) -> std::string {
       if constexpr (std::is_same_v<Field, T>) {
         return format(settings.*field);
@@ -182,13 +208,16 @@ class Builder {
                 .value_name = kind.name,
                 .accepts = kind.accepts,
                 .default_text = row.format(Settings{}),
-                .is_boolean = std::is_same_v<T, bool>};
+                .is_boolean = std::is_same_v<T, bool>,
+                .is_live = live_,
+                .is_secret = kind.is_secret};
   }
 
   std::vector<Row> take() { return std::move(rows_); }
 
  private:
   std::string group_;
+  bool live_ = false;
   std::vector<Row> rows_;
 };
 
@@ -219,9 +248,12 @@ void add_model(Builder& b) {
 void add_device(Builder& b) {
   b.group("Device");
   b.add("device", &S::device,
-        choice<S::Device>(
-            {{"auto", S::Device::kAuto}, {"cpu", S::Device::kCpu}, {"cuda", S::Device::kCuda}}),
-        "Where the model runs. auto takes a GPU when there is one, and otherwise logs why not.");
+        choice<S::Device>({{"auto", S::Device::kAuto},
+                           {"cpu", S::Device::kCpu},
+                           {"cuda", S::Device::kCuda},
+                           {"sim", S::Device::kSim}}),
+        "Where the model runs. auto takes a GPU when there is one, and otherwise logs why not. "
+        "sim computes nothing, and takes the time that hardware would.");
   b.add("threads", &S::threads, or_word("auto", integer(1, 1024)),
         "Threads for the CPU kernels. auto follows the process's affinity and cgroup quota.");
   b.add("gemm", &S::gemm,
@@ -233,6 +265,8 @@ void add_device(Builder& b) {
   b.add("deterministic", &S::deterministic, boolean(),
         "On a GPU, makes an answer independent of its batch, as it always is on the CPU. It needs "
         "Hopper and takt's GEMM, and slows small batches.");
+  b.add("hardware", &S::hardware, text("PROFILE"),
+        "The GPU that sim and takt plan model: h100-sxm, h200-sxm, or a profile's file.");
 }
 
 void add_cache(Builder& b) {
@@ -256,8 +290,19 @@ void add_cache(Builder& b) {
         "Reuse the cached blocks of a prompt that starts like an earlier one.");
 }
 
+void add_ceilings(Builder& b) {
+  b.group("Ceilings");
+  b.add("max-num-seqs-ceiling", &S::max_num_seqs_ceiling, or_word("auto", integer(1, 1 << 16)),
+        "How far a reload may raise max-num-seqs. It sizes buffers at start-up. auto is 512, or "
+        "max-num-seqs if that is more.");
+  b.add("max-num-batched-tokens-ceiling", &S::max_num_batched_tokens_ceiling,
+        or_word("auto", integer(1, 1 << 20)),
+        "The same for max-num-batched-tokens. auto is 2048 on CPU and 16384 on CUDA, or "
+        "max-num-batched-tokens if that is more.");
+}
+
 void add_batch(Builder& b) {
-  b.group("Batch");
+  b.live_group("Batch");
   b.add("max-num-seqs", &S::max_num_seqs, integer(1, 1 << 16),
         "The most sequences that run at once.");
   b.add("max-num-batched-tokens", &S::max_num_batched_tokens, or_word("auto", integer(1, 1 << 20)),
@@ -266,13 +311,16 @@ void add_batch(Builder& b) {
   b.add("enable-chunked-prefill", &S::enable_chunked_prefill, boolean(),
         "Spread a long prompt over several steps, so that running streams keep moving.");
   b.add("scheduling-policy", &S::scheduling_policy,
-        choice<S::SchedulingPolicy>({{"fcfs", S::SchedulingPolicy::kFcfs}}),
-        "The order of service. fcfs is first come, first served.");
+        choice<S::SchedulingPolicy>({{"targets", S::SchedulingPolicy::kTargets},
+                                     {"fcfs", S::SchedulingPolicy::kFcfs},
+                                     {"static", S::SchedulingPolicy::kStatic}}),
+        "targets orders requests and sizes steps to keep the latency targets. fcfs is first come, "
+        "first served. static, a baseline, runs each batch to its end before the next.");
 }
 
 void add_targets(Builder& b) {
   const auto target = or_word("none", duration(1us));
-  b.group("Targets");
+  b.live_group("Targets");
   b.add("ttft-target", &S::ttft_target, target,
         "A request misses its targets when its first token takes longer than this.");
   b.add("itl-target", &S::itl_target, target,
@@ -284,7 +332,7 @@ void add_targets(Builder& b) {
 }
 
 void add_admission(Builder& b) {
-  b.group("Admission");
+  b.live_group("Admission");
   b.add("max-num-waiting-reqs", &S::max_num_waiting_reqs, integer(1, 1'000'000),
         "The most requests in the queue. Others are refused at once.");
   b.add("max-num-waiting-tokens", &S::max_num_waiting_tokens, integer<int64_t>(1, 1'000'000'000),
@@ -302,18 +350,36 @@ void add_network(Builder& b) {
   b.add("grpc-port", &S::grpc_port, integer(0, 65535), "The port for gRPC. 0 picks a free one.");
   b.add("port", &S::port, integer(0, 65535),
         "The HTTP port, for the OpenAI API, metrics and health. 0 picks a free one.");
+  b.add("api-key", &S::api_key, secret(),
+        "The key that clients must send as a bearer token. Health and metrics need none.");
+  b.add("admin-key", &S::admin_key, secret(),
+        "The key for /debug/requests and takt explain, which need it once any key is set.");
+  b.add("tenants", &S::tenants, or_word("none", text("FILE")),
+        "A YAML file that gives each tenant its keys, its limits and a prefix cache of its own.");
+  b.add("tls-cert", &S::tls_cert, or_word("none", text("FILE")),
+        "A PEM certificate chain. With it, both ports speak only TLS.");
+  b.add("tls-key", &S::tls_key, or_word("none", text("FILE")),
+        "The certificate's private key, in PEM and without a passphrase.");
   b.add("max-connections", &S::max_connections, integer(1, 1 << 20),
         "The most open HTTP connections. Further ones get 429, except for health and metrics.");
   b.add("max-request-bytes", &S::max_request_bytes, size(kKiB, kGiB),
         "The largest gRPC request or HTTP body.");
   b.add("max-unread-bytes", &S::max_unread_bytes, size(kKiB, kGiB),
         "A stream whose client falls this far behind is cut off.");
+  b.add("grpc-max-connection-age", &S::grpc_max_connection_age, or_word("none", duration(1s)),
+        "A gRPC client is asked to reconnect after about this long, so that it finds new "
+        "replicas. Its open calls go on.");
 }
 
 void add_operations(Builder& b) {
   b.group("Life cycle");
+  b.add("step-timeout", &S::step_timeout, duration(10ms),
+        "A step that takes longer than this is stuck: liveness fails and the server exits.");
+  b.add("drain-delay", &S::drain_delay, duration(0s),
+        "How long after SIGTERM the server is unready but still takes requests, while load "
+        "balancers find out.");
   b.add("drain-timeout", &S::drain_timeout, duration(0s),
-        "How long accepted requests may go on after SIGTERM.");
+        "How long accepted requests may go on after SIGTERM and drain-delay.");
 
   b.group("Observing");
   b.add("log-level", &S::log_level,
@@ -325,11 +391,16 @@ void add_operations(Builder& b) {
   b.add("log-format", &S::log_format,
         choice<S::LogFormat>({{"text", S::LogFormat::kText}, {"json", S::LogFormat::kJson}}),
         "json writes one object a line.");
+  b.add(
+      "request-log", &S::request_log, or_word("none", text("FILE")),
+      "A file that gets a line of JSON for each request: where its time went, but never its text.");
   b.add("metrics-prefix", &S::metrics_prefix, metric_name(),
         "The start of every metric's name. 'vllm:' feeds dashboards made for vLLM.");
   b.add("histogram-buckets", &S::histogram_buckets, or_word("auto", buckets()),
         "The upper bounds of the latency histograms' buckets. auto runs from 100us to 10m and "
         "puts any quantile within 25%.");
+  b.add("otlp-traces-endpoint", &S::otlp_traces_endpoint, or_word("none", http_url()),
+        "Where spans are sent over OTLP/HTTP, such as http://localhost:4318/v1/traces.");
 }
 
 }  // namespace
@@ -337,8 +408,8 @@ void add_operations(Builder& b) {
 const std::vector<Row>& table() {
   static const std::vector<Row> kRows = [] {
     Builder builder;
-    for (const auto add : {add_model, add_device, add_cache, add_batch, add_targets, add_admission,
-                           add_network, add_operations}) {
+    for (const auto add : {add_model, add_device, add_cache, add_ceilings, add_batch, add_targets,
+                           add_admission, add_network, add_operations}) {
       add(builder);
     }
     return builder.take();

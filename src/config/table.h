@@ -14,6 +14,8 @@ struct Row {
   bool is_list = false;
   // False, with the settings unchanged, when the text is not what info.accepts describes.
   std::function<bool(std::string_view text, Settings& settings)> assign;
+  std::function<bool(const Settings& a, const Settings& b)> same;
+  std::function<void(const Settings& from, Settings& to)> copy;
   // The value as YAML.
   std::function<std::string(const Settings& settings)> format;
 };

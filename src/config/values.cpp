@@ -112,6 +112,11 @@ bool is_printable(std::string_view text) {
   return true;
 }
 
+bool is_key(std::string_view text) {
+  return !text.empty() && text.size() <= 512 &&
+         std::ranges::all_of(text, [](char c) { return c > ' ' && c <= '~'; });
+}
+
 std::optional<bool> parse_boolean(std::string_view text) {
   const std::string word = lower_case(text);
   if (word == "true" || word == "yes" || word == "on" || word == "1") return true;

@@ -38,7 +38,6 @@ void refuse_missing_features(const Field& body) {
   }
   if (body["skip_special_tokens"].boolean() == false) refuse(body["skip_special_tokens"], "false");
   if (!body["bad_words"].elements(kMaxEntries).empty()) refuse(body["bad_words"]);
-  if (body["priority"].integer() != 0) refuse(body["priority"]);
   for (const Field& modality : body["modalities"].elements(kMaxEntries)) {
     if (modality.text() != "text") refuse(modality, "other than text");
   }
@@ -173,6 +172,7 @@ GenerateInput read_input(Endpoint endpoint, const Field& body) {
           .add_special_tokens = body["add_special_tokens"].boolean().value_or(true),
           .request_id = body["request_id"].text(),
           .model = body["model"].text(),
+          .priority = body["priority"].integer(),
           .ids_field = "prompt"};
 }
 

@@ -16,6 +16,7 @@ constexpr size_t kMaxStopStrings = 64;
 constexpr size_t kMaxStopBytes = 1024;
 // Leaves room within kMaxStopTokens for the model's own.
 constexpr size_t kMaxStopTokenIds = 32;
+constexpr int32_t kMaxPriority = 1'000'000;
 
 // Stores the value, if there is one. Written so that NaN fails.
 template <typename Wire, typename Field>
@@ -113,6 +114,17 @@ Result<std::vector<TokenId>> read_prompt(const GenerateInput& input, const Serve
   return tokens;
 }
 
+// A priority past the tenant's bound is held to it, and not refused: an operator who tightens the
+// bound under load means to slow the tenant down.
+Status set_standing(const GenerateInput& input, Request& request) {
+  TAKT_RETURN_IF_ERROR(
+      take("priority", input.priority, -kMaxPriority, kMaxPriority, request.priority));
+  request.priority = std::max(request.priority, input.caller.min_priority.value_or(-kMaxPriority));
+  request.tenant = input.caller.tenant;
+  request.tenant_weight = input.caller.weight;
+  return {};
+}
+
 // What the answer holds besides generated text.
 Status set_reply(const GenerateInput& input, const ServedModel& model, ValidRequest& valid) {
   Request& request = valid.request;
@@ -199,6 +211,7 @@ Result<ValidRequest> validate(const GenerateInput& input, const ServedModel& mod
   Request& request = valid.request;
   TAKT_RETURN_IF_ERROR(check_sizes(input, model.name));
   TAKT_RETURN_IF_ERROR(take("n", input.n, 1, kMaxAnswers, valid.answers));
+  TAKT_RETURN_IF_ERROR(set_standing(input, request));
   TAKT_ASSIGN_OR_RETURN(request.sampling, read_sampling(input, model));
   request.sampling.seed = input.seed ? static_cast<uint64_t>(*input.seed) : default_seed;
   TAKT_ASSIGN_OR_RETURN(request.logit_bias, read_biases(input, model));

@@ -92,15 +92,18 @@ threads: 3
 gemm: cublas
 gemm-table: tiles.txt
 deterministic: true
+hardware: h200-sxm
 block-size: 32
 kv-cache-dtype: fp8
 kv-cache-memory-bytes: 1000001
 gpu-memory-utilization: 0.35
 enable-prefix-caching: no
+max-num-seqs-ceiling: 12
+max-num-batched-tokens-ceiling: 13
 max-num-seqs: 5
 max-num-batched-tokens: 4
 enable-chunked-prefill: off
-scheduling-policy: fcfs
+scheduling-policy: static
 ttft-target: &shared 1.5s
 itl-target: 30ms
 tpot-target: 250us
@@ -112,10 +115,20 @@ max-output-tokens: 8
 host: '[::1]'
 grpc-port: 9
 port: 10
+api-key: null
+admin-key: null
+tenants: ~/t.yaml
+tls-cert: c.pem
+tls-key: k.pem
 max-connections: 11
 max-request-bytes: 1.5MiB
 max-unread-bytes: 2 kB
+grpc-max-connection-age: none
+step-timeout: 3s
+drain-delay: 4s
 drain-timeout: 2h
+request-log: r.jsonl
+otlp-traces-endpoint: https://[::1]:4318/v1/traces
 log-level: error
 log-format: json
 metrics-prefix: "vllm:"
@@ -136,14 +149,18 @@ histogram-buckets:
                           .gemm = Settings::Gemm::kCublas,
                           .gemm_table = "tiles.txt",
                           .deterministic = true,
+                          .hardware = "h200-sxm",
                           .block_size = 32,
                           .kv_cache_memory_bytes = 1'000'001,
                           .gpu_memory_utilization = 0.35,
                           .kv_cache_dtype = Settings::KvCacheDtype::kFp8,
                           .enable_prefix_caching = false,
+                          .max_num_seqs_ceiling = 12,
+                          .max_num_batched_tokens_ceiling = 13,
                           .max_num_seqs = 5,
                           .max_num_batched_tokens = 4,
                           .enable_chunked_prefill = false,
+                          .scheduling_policy = Settings::SchedulingPolicy::kStatic,
                           .ttft_target = 1500ms,
                           .itl_target = 30ms,
                           .tpot_target = 250us,
@@ -155,17 +172,53 @@ histogram-buckets:
                           .host = "::1",
                           .grpc_port = 9,
                           .port = 10,
+                          .tenants = "/home/a/t.yaml",
+                          .tls_cert = "c.pem",
+                          .tls_key = "k.pem",
                           .max_connections = 11,
                           .max_request_bytes = 1'572'864,
                           .max_unread_bytes = 2000,
+                          .grpc_max_connection_age = std::nullopt,
+                          .step_timeout = 3s,
+                          .drain_delay = 4s,
                           .drain_timeout = 2h,
                           .log_level = Settings::LogLevel::kError,
                           .log_format = Settings::LogFormat::kJson,
+                          .request_log = "r.jsonl",
                           .metrics_prefix = "vllm:",
-                          .histogram_buckets = std::vector<Duration>{500us, 2s}};
+                          .histogram_buckets = std::vector<Duration>{500us, 2s},
+                          .otlp_traces_endpoint = "https://[::1]:4318/v1/traces"};
   ASSERT_EQ(settings_of(loaded), expected);
-  EXPECT_EQ(std::ranges::count(loaded->sources, "default"), 0) << "a key is missing above";
+  EXPECT_EQ(std::ranges::count(loaded->sources, "default"), 2) << "all but the two secrets";
   EXPECT_EQ(settings_of(load_file(render_settings(*loaded))), expected);
+}
+
+TEST(Config, NeverShowsAKey) {
+  const auto loaded = load_file("api-key: 0123\nadmin-key: s3cret");
+  ASSERT_EQ(settings_of(loaded), (Settings{.api_key = "0123", .admin_key = "s3cret"}));
+  const std::string text = render_settings(*loaded);
+  EXPECT_EQ(text.find("s3cret"), std::string::npos);
+  EXPECT_TRUE(refuses(load_file(text), "api-key must be"));
+  for (const char* bytes : {"api-key: s3cret x", "api-key: [s3cret]", "api-key:s3cret\nport: 1",
+                            "api-key: s3cret\nadmin-key: s3cret", "api-kye: s3cret"}) {
+    const Status fault = load_file(bytes).status();
+    EXPECT_FALSE(fault.ok()) << bytes;
+    EXPECT_EQ(fault.message().find("s3cret"), std::string::npos) << fault.message();
+  }
+}
+
+TEST(Config, CeilingsAreRoomyAndNeverBelowTheLimits) {
+  constexpr auto kCpu = Settings::Device::kCpu;
+  EXPECT_EQ(Settings{.max_num_seqs = 1}.max_num_seqs_ceiling_on(), 512);
+  EXPECT_EQ(Settings{.max_num_seqs = 600}.max_num_seqs_ceiling_on(), 600);
+  EXPECT_EQ(Settings{}.max_num_batched_tokens_ceiling_on(kCpu, 9000), 2048);
+  EXPECT_EQ(Settings{.enable_chunked_prefill = false}.max_num_batched_tokens_ceiling_on(kCpu, 9000),
+            9000);
+  EXPECT_EQ(Settings{.max_num_batched_tokens_ceiling = 100}.max_num_batched_tokens_on(kCpu), 100);
+  EXPECT_TRUE(refuses(load_flag("max-num-seqs-ceiling", "8"),
+                      "max-num-seqs (default) is 256, but max-num-seqs-ceiling"));
+  EXPECT_TRUE(refuses(load_file("max-num-batched-tokens: 9\nmax-num-batched-tokens-ceiling: 8"),
+                      "is 9, but max-num-batched-tokens-ceiling"));
 }
 
 TEST(Config, RendersDefaultsAndSources) {
@@ -218,6 +271,7 @@ TEST(Config, RefusesBadValuesByName) {
       {"device", {"gpu", "cuda:0"}},
       {"host", {"0.0.0.0:8000", "http://localhost", "a b", "[]"}},
       {"served-model-name", {"", "a\nb", "a\x1b[0m", "\xff", "a\u200b", std::string(5000, 'a')}},
+      {"otlp-traces-endpoint", {"localhost:4318", "grpc://a:1", "http://", "http://a:0"}},
       {"metrics-prefix", {"", "1a", "a-b", "a b"}},
       {"histogram-buckets", {"[]", "1s,1s", "2s,1s", "1s,", "0.1,0.2"}},
   };
@@ -229,6 +283,7 @@ TEST(Config, RefusesBadValuesByName) {
   EXPECT_EQ(
       load_flag("threads", "a\n\x1b").status().message(),
       R"(--threads: threads must be auto, or a whole number from 1 to 1024, not "a\x0a\x1b")");
+  EXPECT_TRUE(refuses(load_flag("tls-key", "k.pem"), "must be set together"));
   EXPECT_TRUE(refuses(load_flag("port", "50051"), "port (--port) and grpc-port (default)"));
   EXPECT_TRUE(refuses(load_file("port: x", {{"port", "1"}}), "takt.yaml:1: port must be"));
 }

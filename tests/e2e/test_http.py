@@ -28,7 +28,7 @@ BAD_FIELDS = [
     ("stop[1]", {"stop": ["a", 1]}),
     ("response_format", {"response_format": {"type": "json_object"}}),
     ("best_of", {"best_of": 2}),
-    ("priority", {"priority": 1}),
+    ("priority", {"priority": 2**32 + 1}),
     ("skip_special_tokens", {"skip_special_tokens": False}),
     ("bad_words", {"bad_words": ["a"]}),
     ("max-num-waiting-reqs", {"prompt": ["a"] * 200, "n": 8}),

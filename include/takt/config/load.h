@@ -20,6 +20,8 @@ struct SettingInfo {
   std::string accepts;       // in words: "a whole number from 1 to 65536"
   std::string default_text;  // "256"
   bool is_boolean = false;   // the flag alone means "true"
+  bool is_live = false;      // a running server takes a new value
+  bool is_secret = false;    // its value is never shown
 };
 
 // Every setting, in the order of the manual.
@@ -37,6 +39,7 @@ struct LoadedSettings {
   Settings settings;
   // In the order of describe_settings(): "default", "--port", "TAKT_PORT" or "takt.yaml:12".
   std::vector<std::string> sources;
+  Settings in_file;                   // before variables and flags
   std::vector<std::string> warnings;  // for the caller to log
 };
 
@@ -47,7 +50,8 @@ Result<LoadedSettings> load_settings(const NamedValues& flags,
                                      const std::optional<std::string>& config_path,
                                      const NamedValues& environment);
 
-// A config file that loads back to the same settings, with each value's source as a comment.
+// A config file that loads back to the same settings, with each value's source as a comment. A key
+// is shown as a placeholder that does not load, so that a copy cannot lose it unnoticed.
 std::string render_settings(const LoadedSettings& loaded);
 
 }  // namespace takt

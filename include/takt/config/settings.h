@@ -17,9 +17,9 @@ struct Settings {
   enum class LoadFormat : uint8_t { kAuto, kDummy };
   enum class Quantization : uint8_t { kNone, kFp8 };
   enum class KvCacheDtype : uint8_t { kAuto, kFp8 };
-  enum class Device : uint8_t { kAuto, kCpu, kCuda };
+  enum class Device : uint8_t { kAuto, kCpu, kCuda, kSim };
   enum class Gemm : uint8_t { kAuto, kTakt, kCublas };
-  enum class SchedulingPolicy : uint8_t { kFcfs };
+  enum class SchedulingPolicy : uint8_t { kTargets, kFcfs, kStatic };
   enum class LogLevel : uint8_t { kDebug, kInfo, kWarning, kError };
   enum class LogFormat : uint8_t { kText, kJson };
 
@@ -40,6 +40,7 @@ struct Settings {
   Gemm gemm = Gemm::kAuto;
   std::optional<std::string> gemm_table;  // a path; unset: tiles come from the cost model
   bool deterministic = false;
+  std::string hardware = "h100-sxm";  // a profile's name or path
 
   // Cache
   std::optional<int32_t> block_size;             // read it through block_size_on()
@@ -47,6 +48,10 @@ struct Settings {
   double gpu_memory_utilization = 0.9;
   KvCacheDtype kv_cache_dtype = KvCacheDtype::kAuto;
   bool enable_prefix_caching = true;
+
+  // Ceilings; read them through the functions below
+  std::optional<int32_t> max_num_seqs_ceiling;
+  std::optional<int32_t> max_num_batched_tokens_ceiling;
 
   // Batch
   int32_t max_num_seqs = 256;
@@ -70,26 +75,46 @@ struct Settings {
   std::string host = "127.0.0.1";
   int32_t grpc_port = 50051;
   int32_t port = 8000;
+  std::optional<std::string> api_key;
+  std::optional<std::string> admin_key;
+  std::optional<std::string> tenants;   // a path
+  std::optional<std::string> tls_cert;  // a path; set together with tls_key
+  std::optional<std::string> tls_key;
   int32_t max_connections = 10000;
   int64_t max_request_bytes = 16 * kMiB;  // fits an int32_t
   int64_t max_unread_bytes = 4 * kMiB;
+  std::optional<Duration> grpc_max_connection_age = std::chrono::minutes(30);
 
   // Life cycle. Kubernetes kills a pod 30 s after SIGTERM.
+  Duration step_timeout = std::chrono::minutes(5);
+  Duration drain_delay{};
   Duration drain_timeout = std::chrono::seconds(25);
 
   // Observing
   LogLevel log_level = LogLevel::kInfo;
   LogFormat log_format = LogFormat::kText;
+  std::optional<std::string> request_log;  // a path
   std::string metrics_prefix = "takt_";
   std::optional<std::vector<Duration>> histogram_buckets;  // increasing; unset: the default ladder
+  std::optional<std::string> otlp_traces_endpoint;         // an http or https URL
 
-  // `chosen` is the device in use: kCpu or kCuda.
+  // `chosen` is the device in use: never kAuto. `context` is the most tokens in a sequence, which
+  // must fit one step when prompts are not chunked.
   int32_t block_size_on(Device chosen) const {
-    return block_size.value_or(chosen == Device::kCuda ? 64 : 16);
+    return block_size.value_or(chosen == Device::kCpu ? 16 : 64);
   }
-  int32_t max_num_batched_tokens_on(Device chosen) const {
+  int32_t max_num_batched_tokens_on(Device chosen, int32_t context = 0) const {
+    const int32_t wanted = std::max(
+        {max_num_seqs, chosen == Device::kCpu ? 512 : 8192, enable_chunked_prefill ? 0 : context});
     return max_num_batched_tokens.value_or(
-        std::max(max_num_seqs, chosen == Device::kCuda ? 8192 : 512));
+        std::min(wanted, max_num_batched_tokens_ceiling.value_or(wanted)));
+  }
+  int32_t max_num_seqs_ceiling_on() const {
+    return max_num_seqs_ceiling.value_or(std::max(max_num_seqs, 512));
+  }
+  int32_t max_num_batched_tokens_ceiling_on(Device chosen, int32_t context) const {
+    return max_num_batched_tokens_ceiling.value_or(std::max(
+        max_num_batched_tokens_on(chosen, context), chosen == Device::kCpu ? 2048 : 16384));
   }
 
   bool operator==(const Settings&) const = default;

@@ -19,6 +19,11 @@ std::string lower_case(std::string_view text);
 // Valid UTF-8 with no control or invisible formatting character.
 bool is_printable(std::string_view text);
 
+// Whether it can follow "Bearer " in a header, and how to say so.
+bool is_key(std::string_view text);
+inline constexpr std::string_view kKeyAccepts =
+    "1 to 512 printable ASCII characters, with no space";
+
 std::optional<bool> parse_boolean(std::string_view text);
 std::optional<double> parse_number(std::string_view text);
 std::optional<int64_t> parse_integer(std::string_view text);

@@ -24,8 +24,20 @@ using Prompt = std::variant<std::monostate, std::string, std::vector<int64_t>, C
 // How the refusal of a request that passes the context begins.
 inline constexpr std::string_view kContextError = "This model's maximum context length";
 
+// Version 00 has 55; a later one may add fields.
+inline constexpr size_t kMaxTraceparentBytes = 256;
+
 // About how much memory it takes.
 int64_t held_bytes(const Prompt& prompt);
+
+// Whom a request's key names. Without a tenants file, everyone is this default.
+struct Caller {
+  int32_t tenant = 0;  // never passes to another name while the server runs
+  std::string name = "default";
+  double weight = 1;
+  std::optional<int32_t> min_priority;
+  std::optional<int32_t> max_concurrent_requests;
+};
 
 // A request as the client sent it: nothing is checked yet. The fields are the proto's.
 struct GenerateInput {
@@ -50,7 +62,10 @@ struct GenerateInput {
   bool add_special_tokens = true;
   std::optional<std::string> request_id;
   std::optional<std::string> model;
+  std::optional<int64_t> priority;
 
+  Caller caller;
+  std::optional<std::string> traceparent;  // the header, at most kMaxTraceparentBytes of it
   std::string_view ids_field = "prompt_token_ids";  // what the transport calls a prompt of ids
   TimePoint arrived_at;
   TimePoint deadline = kNever;
