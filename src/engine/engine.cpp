@@ -21,6 +21,8 @@ Status Engine::submit(std::vector<Request> requests) {
 
 void Engine::cancel(RequestId id) { pipeline_->cancel(id); }
 
+void Engine::reconfigure(const EngineConfig& config) { pipeline_->reconfigure(config); }
+
 EngineStats Engine::stats() const { return pipeline_->stats(); }
 
 }  // namespace takt

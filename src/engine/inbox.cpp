@@ -1,5 +1,6 @@
 #include "takt/engine/inbox.h"
 
+#include <algorithm>
 #include <iterator>
 #include <string>
 #include <utility>
@@ -11,15 +12,15 @@ namespace takt {
 
 Status Inbox::submit(std::vector<Request> requests, TimePoint now) {
   const auto count = static_cast<int32_t>(requests.size());
+  const std::scoped_lock lock(mutex_);
   int64_t tokens = 0;
   for (const Request& request : requests) {
     TAKT_RETURN_IF_ERROR(check_fits(config_.scheduler, request));
     tokens += std::ssize(request.prompt);
   }
-
-  const std::scoped_lock lock(mutex_);
   TAKT_RETURN_IF_ERROR(closed_);
   TAKT_RETURN_IF_ERROR(check_room(count, tokens));
+  if (entries_.empty()) progress_at_ = now;
   TAKT_RETURN_IF_ERROR(enter(requests));
   if (queued_ == 0) pace_.start(now);
   unfinished_ += count;
@@ -38,12 +39,25 @@ void Inbox::cancel(RequestId id) {
   mail_.cancels.push_back(id);
 }
 
+void Inbox::reconfigure(const EngineConfig& config) {
+  const std::scoped_lock lock(mutex_);
+  SchedulerConfig limits = config.scheduler;
+  limits.num_blocks = config_.scheduler.num_blocks;
+  limits.block_size = config_.scheduler.block_size;
+  limits.enable_prefix_caching = config_.scheduler.enable_prefix_caching;
+  mail_.config = config_.scheduler = limits;
+  config_.max_num_waiting_reqs = config.max_num_waiting_reqs;
+  config_.max_num_waiting_tokens = config.max_num_waiting_tokens;
+  changed_.notify_one();
+}
+
 EngineStats Inbox::stats(TimePoint now) const {
   const std::scoped_lock lock(mutex_);
   return {.running = running_,
           .waiting = unfinished_ - running_,
           .kv_cache_usage = kv_cache_usage_,
-          .predicted_queue_delay = pace_.predict(queued_, now)};
+          .predicted_queue_delay = pace_.predict(queued_, now),
+          .stalled_for = entries_.empty() ? Duration() : std::max(now - progress_at_, Duration())};
 }
 
 void Inbox::close(const Status& reason) {
@@ -54,7 +68,7 @@ void Inbox::close(const Status& reason) {
 
 bool Inbox::wait() {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [this] { return !closed_.ok() || !entries_.empty(); });
+  changed_.wait(lock, [this] { return !closed_.ok() || !entries_.empty() || mail_.config; });
   return closed_.ok();
 }
 
@@ -82,6 +96,11 @@ void Inbox::record(std::span<const Event> events, int32_t running, double kv_cac
       entries_.erase(event.request);
     }
   }
+}
+
+void Inbox::record_step(TimePoint now) {
+  const std::scoped_lock lock(mutex_);
+  progress_at_ = now;
 }
 
 Status Inbox::check_room(int64_t requests, int64_t tokens) const {

@@ -59,8 +59,9 @@ void Pipeline::run() {
 // Returns the time, read late enough that no event is dated before the call that caused it.
 TimePoint Pipeline::take_mail() {
   Inbox::Mail mail = inbox_.take();
-  for (Request& request : mail.requests) scheduler_.add(std::move(request));
   const TimePoint now = clock_();
+  if (mail.config) scheduler_.reconfigure(*mail.config, now);
+  for (Request& request : mail.requests) scheduler_.add(std::move(request));
   for (const RequestId id : mail.cancels) {
     scheduler_.abort(id, cancelled("the request was cancelled"), now);
   }
@@ -72,6 +73,7 @@ void Pipeline::collect() {
     fail(status);
     return;
   }
+  inbox_.record_step(clock_());
   listener_.on_step(
       {.finished_at = result_.finished_at, .tokens = scheduler_.commit(result_, clock_())});
   publish();

@@ -74,7 +74,8 @@ const BlockHash& BlockTables::hash_of(Sequence& sequence, int32_t block) {
   while (std::ssize(hashes) <= block) {
     const auto tokens =
         std::span(sequence.tokens).subspan(hashes.size() * block_size_, block_size_);
-    hashes.push_back(hasher_.hash(hashes.empty() ? kRootHash : hashes.back(), tokens));
+    const BlockHash parent = hashes.empty() ? root_hash(sequence.request.tenant) : hashes.back();
+    hashes.push_back(hasher_.hash(parent, tokens));
   }
   return hashes[block];
 }

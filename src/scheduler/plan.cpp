@@ -81,7 +81,8 @@ bool Scheduler::admit_next(Draft& draft) {
   const int32_t tokens = sequence.chunk(cached, draft.budget, draft.samples);
   // With its output, a preempted sequence may have outgrown any step, so it can always be split.
   // So can a prompt that is scored, since a step has few samples.
-  const bool may_split = config_.enable_chunked_prefill || sequence.scheduled || sequence.scoring();
+  const bool may_split = config_.enable_chunked_prefill || sequence.scheduled ||
+                         sequence.scoring() || sequence.known() > config_.max_num_batched_tokens;
   if (cached + tokens < sequence.known() && !may_split) return false;
   // A spare block for each running sequence is what they need for their next block_size steps.
   if (!tables_.assign(sequence, std::move(prefix), /*headroom=*/num_running())) return false;

@@ -67,8 +67,17 @@ Scheduler::Scheduler(const SchedulerConfig& config, const Policy& policy)
   TAKT_CHECK(config.max_queue_time > Duration::zero());
 }
 
+void Scheduler::reconfigure(const SchedulerConfig& config, TimePoint now) {
+  config_ = config;
+  while (num_running() > config_.max_num_seqs) {
+    Sequence& victim = *running_.back();
+    emit(victim, now, Preempted{});
+    stop(victim, State::kPreempted);
+    release_if_unnamed(victim, now);
+  }
+}
+
 void Scheduler::add(Request request) {
-  TAKT_CHECK(check_fits(config_, request).ok());
   const RequestId id = request.id;
   const TimePoint queue_expiry = saturating_add(request.queued_at, config_.max_queue_time);
   const auto [entry, inserted] = sequences_.emplace(id, Sequence(std::move(request), arrivals_++));

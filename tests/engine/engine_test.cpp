@@ -17,7 +17,7 @@
 namespace takt {
 namespace {
 
-constexpr EngineConfig kConfig = {.scheduler = {.num_blocks = 24,
+const EngineConfig kConfig = {.scheduler = {.num_blocks = 24,
                                                 .block_size = 4,
                                                 .max_num_seqs = 4,
                                                 .max_num_batched_tokens = 32},

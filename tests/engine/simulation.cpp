@@ -325,7 +325,7 @@ class Simulation {
     std::vector<TokenId> tokens = client.request->prompt;
     std::ranges::copy(client.expected.tokens, std::back_inserter(tokens));
     const size_t size = limits_.block_size;
-    BlockHash hash = kRootHash;
+    BlockHash hash = root_hash(0);
     for (size_t i = 0; i < std::min(client.failed_blocks.size(), tokens.size() / size); ++i) {
       hash = hasher_.hash(hash, std::span(tokens).subspan(i * size, size));
       require(pipeline_.scheduler().pool().find(hash) != client.failed_blocks[i],

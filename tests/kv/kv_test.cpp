@@ -39,7 +39,7 @@ TEST(BlockHasher, IsSha256OfTheParentAndTheTokens) {
   // From Python: sha256(parent + struct.pack("<3i", 1, 2, 70000)).
   const std::vector<TokenId> tokens = {1, 2, 70000};
   BlockHasher hasher;
-  const BlockHash first = hasher.hash(kRootHash, tokens);
+  const BlockHash first = hasher.hash(root_hash(0), tokens);
   EXPECT_EQ(hex(first), "955afec4f7c8750a6f3edab0977aa85b4e6cb6eb7b36d3ab79af2c64d65d66c3");
   EXPECT_EQ(hex(hasher.hash(first, tokens)),
             "15ef21980be504ddc2566328dc39e8940f84767e9712444bcc6588f7b83ad191");

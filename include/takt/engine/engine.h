@@ -28,11 +28,18 @@ class Engine {
   // Takes all of `requests` or none. Each one taken ends in a Released event. Refuses with
   // kInvalidArgument what could never fit or reuses an id not yet released, with kResourceExhausted
   // when the queue is full (an empty one takes anything valid), and with kUnavailable after a
-  // fault.
+  // fault. One that could not start in time is aborted with kResourceExhausted before the next
+  // step.
   Status submit(std::vector<Request> requests);
 
   // Does nothing for an id that is unknown or has ended.
   void cancel(RequestId id);
+
+  // Changes the live limits: at once for submissions, and for the scheduler before its next step.
+  // The back end's buffers must hold them. The pool, prefix caching and `cost` stay as they were.
+  // No request is lost: sequences over max_num_seqs are preempted, and those that wait keep the
+  // max_queue_time they came with.
+  void reconfigure(const EngineConfig& config);
 
   EngineStats stats() const;
 

@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <cstdint>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -22,6 +23,7 @@ class Inbox {
   struct Mail {
     std::vector<Request> requests;
     std::vector<RequestId> cancels;  // at most one for each request not yet released
+    std::optional<SchedulerConfig> config;
   };
 
   explicit Inbox(const EngineConfig& config) : config_(config) {}
@@ -29,6 +31,7 @@ class Inbox {
   // For any thread; Engine describes them.
   Status submit(std::vector<Request> requests, TimePoint now);
   void cancel(RequestId id);
+  void reconfigure(const EngineConfig& config);
   EngineStats stats(TimePoint now) const;
 
   // Refuses all later submissions with the first reason given, and ends wait().
@@ -41,6 +44,7 @@ class Inbox {
 
   // Brings the counts up to date with a transition of the scheduler.
   void record(std::span<const Event> events, int32_t running, double kv_cache_usage);
+  void record_step(TimePoint now);
 
  private:
   // A request, from submit() to its Released event.
@@ -54,8 +58,8 @@ class Inbox {
   Status enter(std::span<const Request> requests);
   void leave_queue(RequestId id);
 
-  const EngineConfig config_;
   mutable std::mutex mutex_;
+  EngineConfig config_;
   std::condition_variable changed_;
   Status closed_;
   Mail mail_;
@@ -66,6 +70,7 @@ class Inbox {
   int32_t running_ = 0;
   double kv_cache_usage_ = 0;
   QueuePace pace_;
+  TimePoint progress_at_;  // the last step finished, or work came to an idle engine
 };
 
 }  // namespace takt

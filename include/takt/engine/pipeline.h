@@ -24,6 +24,7 @@ class Pipeline {
   // For any thread; Engine describes them.
   Status submit(std::vector<Request> requests);
   void cancel(RequestId id) { inbox_.cancel(id); }
+  void reconfigure(const EngineConfig& config) { inbox_.reconfigure(config); }
   EngineStats stats() const { return inbox_.stats(clock_()); }
 
   // Refuses later submissions and makes run() return. For any thread.

@@ -27,6 +27,9 @@ struct EngineStats {
   int32_t waiting = 0;               // the queue, and sequences that are preempted
   double kv_cache_usage = 0;         // the share of blocks that sequences hold
   Duration predicted_queue_delay{};  // for a request that arrives now; 0 with an empty queue
+  // How long there has been work without a step finishing; 0 when idle. For liveness.
+  Duration stalled_for{};
+  EffectiveTargets targets;
 };
 
 // Called on the engine's thread with no lock held, so it may submit and cancel. It must not block.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -15,8 +16,12 @@ namespace takt {
 // another's context, so the hash is cryptographic.
 using BlockHash = std::array<uint8_t, 32>;
 
-// The parent of a sequence's first block.
-inline constexpr BlockHash kRootHash{};
+// The parent of a sequence's first block. Each tenant has its own, so no two share a prefix.
+constexpr BlockHash root_hash(int32_t tenant) {
+  BlockHash root{};
+  for (size_t i = 0; i < sizeof tenant; ++i) root[i] = static_cast<uint8_t>(tenant >> (8 * i));
+  return root;
+}
 
 // Keeps one OpenSSL context, because making one costs more than hashing a block.
 class BlockHasher {

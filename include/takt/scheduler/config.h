@@ -1,12 +1,15 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "takt/core/time.h"
 
 namespace takt {
 
-// Every number must be positive.
+enum class SchedulingPolicy : uint8_t { kFcfs, kStatic, kTargets };
+
+// Every number must be positive. All but the pool and enable_prefix_caching may change live.
 struct SchedulerConfig {
   int32_t num_blocks = 0;
   int32_t block_size = 0;  // tokens
@@ -15,6 +18,23 @@ struct SchedulerConfig {
   bool enable_chunked_prefill = true;
   bool enable_prefix_caching = true;
   Duration max_queue_time = Duration::max();  // from Request::queued_at to the first step
+  SchedulingPolicy policy = SchedulingPolicy::kFcfs;
+  // What kTargets keeps. It derives the first two from the step costs when they are unset.
+  std::optional<Duration> ttft_target;
+  std::optional<Duration> itl_target;
+  std::optional<Duration> tpot_target;
+};
+
+// The targets that the scheduler works to. They change on a reconfiguration, and when the measured
+// step costs have moved far.
+struct EffectiveTargets {
+  std::optional<Duration> ttft;  // as set; if unset, derived under kTargets and unset otherwise
+  std::optional<Duration> itl;
+  // A target that is set is shorter than `fastest_step`. Derived ones are then kept in its place.
+  bool impossible = false;
+  Duration fastest_step{};  // one token for one sequence, when the rest last changed
+
+  bool operator==(const EffectiveTargets&) const = default;
 };
 
 }  // namespace takt

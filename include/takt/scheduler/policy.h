@@ -24,7 +24,7 @@ struct Policy {
 // First come, first served. A prompt is admitted only with budget that older sequences left over,
 // so it never takes a decode's turn.
 inline constexpr Policy kFcfs = {
-    .order = [](const Sequence& sequence) { return sequence.arrival; },
+    .order = [](const Sequence& sequence) { return int64_t{sequence.request.priority}; },
     .budget = [](const SchedulerConfig& config, std::span<const Sequence* const> /*running*/,
                  TimePoint /*now*/) { return config.max_num_batched_tokens; },
 };

@@ -28,7 +28,10 @@ class Scheduler {
  public:
   explicit Scheduler(const SchedulerConfig& config, const Policy& policy = kFcfs);
 
-  // The request must pass check_fits(), and its id must not be in use.
+  // The pool and enable_prefix_caching must be as they were.
+  void reconfigure(const SchedulerConfig& config, TimePoint now);
+
+  // The request must have passed check_fits(), and its id must not be in use.
   void add(Request request);
 
   // These leave alone a sequence that is unknown or has ended.
