@@ -20,6 +20,12 @@ emulator_test(emulator
           faulty_kernels.cu instruction_kernels.cu trade_registers.cu
   LIBRARIES CUDA::cudart ${CMAKE_DL_LIBS})
 
+function(skipped_test name reason)
+  message(STATUS "The test ${name} will be skipped: ${reason}")
+  add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "Skipped: ${reason}")
+  set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION Skipped)
+endfunction()
+
 set(cache $ENV{XDG_CACHE_HOME})
 if(NOT cache)
   set(cache $ENV{HOME}/.cache)
@@ -37,9 +43,30 @@ if(TAKT_CUTLASS_INCLUDE_DIR)
   target_compile_options(takt_cutlass_gemms PRIVATE ${ptx_only} --no-compress --expt-relaxed-constexpr)
   emulator_test(emulator_calibration
     SOURCES calibration_test.cpp LIBRARIES takt_cutlass_gemms CUDA::cudart)
+  # Another release of CUTLASS might choose other instructions, and calibrate less.
+  foreach(instruction stmatrix multicast e4m3.e4m3)
+    add_test(NAME emulator_calibration_has_${instruction}
+             COMMAND grep -qaE "(^|[[:space:].])${instruction}[ .:]" $<TARGET_OBJECTS:takt_cutlass_gemms>)
+  endforeach()
 else()
-  set(reason "Skipped: no CUTLASS headers. Run scripts/test or set TAKT_CUTLASS_INCLUDE_DIR")
-  message(STATUS "Calibration of the emulator. ${reason}")
-  add_test(NAME emulator_calibration COMMAND ${CMAKE_COMMAND} -E echo "${reason}")
-  set_tests_properties(emulator_calibration PROPERTIES SKIP_REGULAR_EXPRESSION Skipped)
+  skipped_test(emulator_calibration
+               "no CUTLASS headers. Run scripts/test or set TAKT_CUTLASS_INCLUDE_DIR")
+endif()
+
+file(GLOB packaged ${cache}/takt/venv/lib/python*/site-packages/triton)
+if(packaged)
+  find_program(TAKT_TRITON_PYTHON python PATHS ${cache}/takt/venv/bin NO_DEFAULT_PATH
+               DOC "A Python that has Triton, on whose attention the emulator is calibrated")
+endif()
+
+if(TAKT_TRITON_PYTHON)
+  set(script ${CMAKE_CURRENT_SOURCE_DIR}/triton_attention.py)
+  set(fat_binary ${CMAKE_CURRENT_BINARY_DIR}/triton_attention.fatbin)
+  add_custom_command(OUTPUT ${fat_binary} BYPRODUCTS triton_attention.ptx DEPENDS ${script}
+    COMMAND ${TAKT_TRITON_PYTHON} ${script} triton_attention.ptx
+    COMMAND ${TAKT_NVCC} --fatbin --no-compress ${ptx_only} -o ${fat_binary} triton_attention.ptx)
+  emulator_test(emulator_triton SOURCES triton_test.cpp ${fat_binary} LIBRARIES CUDA::cudart)
+  target_compile_definitions(emulator_triton_test PRIVATE TAKT_TRITON_FAT_BINARY="${fat_binary}")
+else()
+  skipped_test(emulator_triton "no Triton. Run scripts/test or set TAKT_TRITON_PYTHON")
 endif()

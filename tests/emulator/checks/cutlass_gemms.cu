@@ -16,20 +16,25 @@ using ColumnMajor = cutlass::layout::ColumnMajor;
 using TensorOp = cutlass::arch::OpClassTensorOp;
 constexpr int kAlignment = 8;
 
-const Element* elements(const uint16_t* bits) { return reinterpret_cast<const Element*>(bits); }
+template <class T = Element>
+const T* elements(const void* bits) {
+  return static_cast<const T*>(bits);
+}
 Element* elements(uint16_t* bits) { return reinterpret_cast<Element*>(bits); }
 
 // The main loop cannot expose a wrong swizzle, since TMA and wgmma would share the error. The
 // epilogue can: it computes the swizzle in software, over the bytes of a row of EpilogueTile.
 template <class Tile, class EpilogueTile, class Cluster, class LayoutA, class LayoutB,
-          class MainSchedule, class EpilogueSchedule>
+          class MainSchedule, class EpilogueSchedule, class Input = Element>
 struct HopperGemm {
+  static constexpr int kInputAlignment = 16 / sizeof(Input);
   using Epilogue = typename cutlass::epilogue::collective::CollectiveBuilder<
       cutlass::arch::Sm90, TensorOp, Tile, Cluster, EpilogueTile, float, float, Element, RowMajor,
       kAlignment, Element, RowMajor, kAlignment, EpilogueSchedule>::CollectiveOp;
   using MainLoop = typename cutlass::gemm::collective::CollectiveBuilder<
-      cutlass::arch::Sm90, TensorOp, Element, LayoutA, kAlignment, Element, LayoutB, kAlignment,
-      float, Tile, Cluster, cutlass::gemm::collective::StageCount<3>, MainSchedule>::CollectiveOp;
+      cutlass::arch::Sm90, TensorOp, Input, LayoutA, kInputAlignment, Input, LayoutB,
+      kInputAlignment, float, Tile, Cluster, cutlass::gemm::collective::StageCount<3>,
+      MainSchedule>::CollectiveOp;
   using Kernel =
       cutlass::gemm::kernel::GemmUniversal<cute::Shape<int, int, int>, MainLoop, Epilogue>;
   using Gemm = cutlass::gemm::device::GemmUniversalAdapter<Kernel>;
@@ -50,7 +55,7 @@ struct HopperGemm {
     const typename Gemm::Arguments arguments{
         cutlass::gemm::GemmUniversalMode::kGemm,
         {in.m, in.n, in.k},
-        {elements(in.a), packed<typename Kernel::StrideA>(in.m, in.k), elements(in.b),
+        {elements<Input>(in.a), packed<typename Kernel::StrideA>(in.m, in.k), elements<Input>(in.b),
          packed<typename Kernel::StrideB>(in.n, in.k)},
         {{1.0F, 1.0F}, elements(in.addend), stride_out, elements(in.out), stride_out}};
     Gemm gemm;
@@ -73,6 +78,14 @@ bool cutlass_sm90_mn_major(const GemmArguments& arguments) {
   return HopperGemm<cute::Shape<_64, _128, _64>, cute::Shape<_64, _32>, cute::Shape<_1, _1, _1>,
                     ColumnMajor, RowMajor, cutlass::gemm::KernelTmaWarpSpecializedPingpong,
                     cutlass::epilogue::TmaWarpSpecialized>::run(arguments);
+}
+
+bool cutlass_sm90_fp8(const GemmArguments& arguments) {
+  using cute::_1, cute::_2, cute::_32, cute::_128;
+  return HopperGemm<cute::Shape<_128, _128, _128>, cute::Shape<_128, _32>, cute::Shape<_1, _2, _1>,
+                    RowMajor, ColumnMajor, cutlass::gemm::KernelTmaWarpSpecializedCooperative,
+                    cutlass::epilogue::TmaWarpSpecializedCooperative,
+                    cutlass::float_e4m3_t>::run(arguments);
 }
 
 bool cutlass_sm80(const GemmArguments& in) {

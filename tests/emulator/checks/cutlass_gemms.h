@@ -6,13 +6,14 @@
 // one translation unit, which is slow to compile, rarely changes.
 namespace takt::emulator {
 
-// out[m, n] = a x b + addend[m, n], in bf16 on the device. out and addend are row-major.
+// out[m, n] = a x b + addend[m, n], on the device. out and addend are row-major. All are bf16,
+// unless the function says otherwise.
 struct GemmArguments {
   int m = 0;
   int n = 0;
   int k = 0;
-  const uint16_t* a = nullptr;
-  const uint16_t* b = nullptr;
+  const void* a = nullptr;
+  const void* b = nullptr;
   const uint16_t* addend = nullptr;
   uint16_t* out = nullptr;
 };
@@ -23,6 +24,8 @@ struct GemmArguments {
 bool cutlass_sm90_k_major(const GemmArguments& arguments);
 // a is [k, m] and b is [k, n]. wgmma transposes both; the consumers take turns.
 bool cutlass_sm90_mn_major(const GemmArguments& arguments);
+// a is [m, k] and b is [n, k], in e4m3. Sums move to fp32 every 128 of k; a is multicast.
+bool cutlass_sm90_fp8(const GemmArguments& arguments);
 // a is [m, k] and b is [k, n]. cp.async, ldmatrix (plain and transposed) and mma.sync.
 bool cutlass_sm80(const GemmArguments& arguments);
 
