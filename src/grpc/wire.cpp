@@ -16,6 +16,24 @@ constexpr std::array<std::pair<StatusCode, grpc::StatusCode>, 7> kCodes = {{
     {StatusCode::kCancelled, grpc::CANCELLED},
 }};
 
+struct PartField {
+  Cause cause;
+  double (v1::TimeParts::*get)() const;
+  void (v1::TimeParts::*set)(double);
+};
+
+using Wire = v1::TimeParts;
+constexpr std::array<PartField, kCauses.size()> kPartFields = {{
+    {Cause::kTokenize, &Wire::tokenize_ms, &Wire::set_tokenize_ms},
+    {Cause::kQueueSlots, &Wire::queue_slots_ms, &Wire::set_queue_slots_ms},
+    {Cause::kQueueMemory, &Wire::queue_memory_ms, &Wire::set_queue_memory_ms},
+    {Cause::kQueueBehind, &Wire::queue_behind_ms, &Wire::set_queue_behind_ms},
+    {Cause::kPrefill, &Wire::prefill_ms, &Wire::set_prefill_ms},
+    {Cause::kDecode, &Wire::decode_ms, &Wire::set_decode_ms},
+    {Cause::kOthersPrefill, &Wire::others_prefill_ms, &Wire::set_others_prefill_ms},
+    {Cause::kPreempted, &Wire::preempted_ms, &Wire::set_preempted_ms},
+}};
+
 void write(const TokenDetail& detail, v1::TokenLogprob& out) {
   out.set_token_id(detail.token);
   out.set_text(detail.text);
@@ -41,6 +59,12 @@ void write(const Finish& finish, v1::GenerateResponse& out) {
   timing.set_e2e_ms(to_milliseconds(finish.timing.e2e));
   if (finish.timing.tpot) timing.set_tpot_ms(to_milliseconds(*finish.timing.tpot));
   if (finish.timing.max_gap) timing.set_max_gap_ms(to_milliseconds(*finish.timing.max_gap));
+  if (finish.timing.max_gap_cause) {
+    timing.set_max_gap_cause(std::string(cause_name(*finish.timing.max_gap_cause)));
+  }
+  for (const PartField& field : kPartFields) {
+    (timing.mutable_parts()->*field.set)(to_milliseconds(finish.timing.parts[field.cause]));
+  }
 }
 
 Duration milliseconds(double count) {
@@ -55,6 +79,10 @@ Timing read(const v1::Timing& timing) {
              .e2e = milliseconds(timing.e2e_ms())};
   if (timing.has_tpot_ms()) out.tpot = milliseconds(timing.tpot_ms());
   if (timing.has_max_gap_ms()) out.max_gap = milliseconds(timing.max_gap_ms());
+  out.max_gap_cause = cause_named(timing.max_gap_cause());
+  for (const PartField& field : kPartFields) {
+    out.parts[field.cause] = milliseconds((timing.parts().*field.get)());
+  }
   return out;
 }
 
@@ -90,7 +118,7 @@ void write(const Chat& chat, v1::Chat& out) {
 #define TAKT_OPTIONAL_FIELDS(apply)                                                             \
   apply(max_tokens) apply(min_tokens) apply(temperature) apply(top_p) apply(top_k) apply(min_p) \
       apply(seed) apply(n) apply(presence_penalty) apply(frequency_penalty)                     \
-          apply(repetition_penalty) apply(logprobs) apply(request_id) apply(model)
+          apply(repetition_penalty) apply(logprobs) apply(request_id) apply(model) apply(priority)
 
 grpc::Status to_wire(const Status& status) {
   for (const auto& [ours, theirs] : kCodes) {

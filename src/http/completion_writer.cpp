@@ -74,10 +74,17 @@ std::string timing_json(const Timing& timing) {
   const auto ms = [](std::optional<Duration> time) {
     return time ? fmt::format("{}", to_milliseconds(*time)) : "null";
   };
-  return fmt::format(R"({{"tokenize_ms":{},"queue_ms":{},"prefill_ms":{},"ttft_ms":{},)"
-                     R"("tpot_ms":{},"max_gap_ms":{},"e2e_ms":{}}})",
-                     ms(timing.tokenize), ms(timing.queue), ms(timing.prefill), ms(timing.ttft),
-                     ms(timing.tpot), ms(timing.max_gap), ms(timing.e2e));
+  std::string parts;
+  for (const Cause cause : kCauses) {
+    append(parts, fmt::format(R"("{}_ms":{})", cause_name(cause), ms(timing.parts[cause])));
+  }
+  return fmt::format(
+      R"({{"tokenize_ms":{},"queue_ms":{},"prefill_ms":{},"ttft_ms":{},)"
+      R"("tpot_ms":{},"max_gap_ms":{},"e2e_ms":{},"parts":{{{}}},)"
+      R"("max_gap_cause":{}}})",
+      ms(timing.tokenize), ms(timing.queue), ms(timing.prefill), ms(timing.ttft), ms(timing.tpot),
+      ms(timing.max_gap), ms(timing.e2e), parts,
+      timing.max_gap_cause ? json_string(cause_name(*timing.max_gap_cause)) : "null");
 }
 
 std::string_view object_name(bool chat, bool stream) {

@@ -7,7 +7,11 @@
 #include <prometheus/text_serializer.h>
 
 #include <array>
+#include <cmath>
+#include <mutex>
 #include <utility>
+
+#include "process.h"
 
 namespace takt {
 namespace {
@@ -19,6 +23,16 @@ using prometheus::Labels;
 
 constexpr std::array<std::string_view, 6> kOutcomeNames = {"succeeded", "invalid",   "rejected",
                                                            "timed_out", "cancelled", "failed"};
+
+constexpr std::array kReloadNames = {"applied", "rejected", "unchanged"};
+
+// Whether `cause` can be part of the time that `target` limits.
+bool can_cause(Cause cause, Target target) {
+  if (target == Target::kE2e || cause == Cause::kOthersPrefill || cause == Cause::kPreempted) {
+    return true;
+  }
+  return (cause == Cause::kDecode) != (target == Target::kTtft);
+}
 
 // Makes series that share the prefix and the model's label.
 class Catalogue {
@@ -46,6 +60,12 @@ class Catalogue {
   Histogram* tokens(const char* name, const char* help) {
     Histogram::BucketBoundaries bounds;
     for (int bound = 1; bound <= 65536; bound *= 2) bounds.push_back(bound);
+    return &family(prometheus::BuildHistogram(), name, help).Add({}, bounds);
+  }
+
+  Histogram* ratios(const char* name, const char* help) {
+    const Histogram::BucketBoundaries bounds = {0.01, 0.02, 0.05, 0.1, 0.15, 0.2,
+                                                0.3,  0.5,  1,    2,   5};
     return &family(prometheus::BuildHistogram(), name, help).Add({}, bounds);
   }
 
@@ -88,10 +108,39 @@ struct Metrics::Series {
       e2e.at(i) = all.seconds("e2e_request_latency_seconds",
                               "From arrival to the last token, or to the failure.", labels);
     }
+    for (const char* result : kReloadNames) {
+      reloads.push_back(all.counter("config_reloads_total", "Times the settings were read again.",
+                                    {{"result", result}}));
+    }
+    reload_successful->Set(1);
+    add_causes();
     if (!all.mimics_vllm()) return;
     vllm_stopped = finished("stop");
     vllm_cut = finished("length");
     vllm_step_tokens = all.tokens("iteration_tokens_total", "Tokens computed in a step.");
+  }
+
+  void add_causes() {
+    for (const Cause cause : kCauses) {
+      spent[cause] = all.counter("request_time_seconds_total", "Time of ended requests, by cause.",
+                                 {{"cause", std::string(cause_name(cause))}});
+    }
+    for (const Target target : kTargets) {
+      targets[target] = all.gauge("target_seconds", "The latency target in force; 0 if none.",
+                                  {{"target", std::string(target_name(target))}});
+      for (const Cause cause : kCauses) {
+        if (!can_cause(cause, target)) continue;
+        misses[{target, cause}] = miss(target_name(target), cause_name(cause));
+      }
+    }
+    for (const Outcome outcome : {Outcome::kRejected, Outcome::kTimedOut, Outcome::kFailed}) {
+      unserved[outcome] = miss("outcome", outcome_name(outcome));
+    }
+  }
+
+  Counter* miss(std::string_view target, std::string_view cause) {
+    return all.counter("slo_misses_total", "Targets missed, by the largest part of the time.",
+                       {{"target", std::string(target)}, {"cause", std::string(cause)}});
   }
 
   Counter* judged(const char* result) {
@@ -123,6 +172,10 @@ struct Metrics::Series {
   Histogram* cancel =
       all.seconds("cancel_to_stop_seconds", "From seeing a cancel to freeing its KV blocks.");
   Histogram* step_tokens = all.tokens("iteration_tokens", "Tokens computed in a step.");
+  Histogram* step_time = all.seconds("step_seconds", "How long a step took.");
+  Histogram* step_error =
+      all.ratios("step_prediction_error_ratio",
+                 "How far a step's predicted time was off, over its real time.");
 
   Counter* received = all.counter("requests_received_total", "Requests that have arrived.");
   Counter* met = judged("met");
@@ -135,6 +188,12 @@ struct Metrics::Series {
       all.counter("prefix_cache_queries_total", "Prompt tokens looked up in the prefix cache.");
   Counter* hits =
       all.counter("prefix_cache_hits_total", "Prompt tokens found in the prefix cache.");
+  Counter* after_cancel =
+      all.counter("tokens_after_cancel_total", "Tokens drawn for clients that had cancelled.");
+  Counter* lost_spans = all.counter("spans_dropped_total", "Spans that the collector did not get.");
+  Counter* lost_lines =
+      all.counter("request_log_dropped_total", "Requests left out of the request log.");
+  Counter* cpu = all.counter("process_cpu_seconds_total", "User and system CPU time.");
 
   Gauge* running = all.gauge("num_requests_running", "Sequences in the running batch.");
   Gauge* waiting = all.gauge("num_requests_waiting", "Sequences in the queue.");
@@ -143,12 +202,28 @@ struct Metrics::Series {
   Gauge* attention_fallback = fallback("attention");
   Gauge* queue_delay = all.gauge("predicted_queue_delay_seconds",
                                  "How long a request arriving now is expected to queue.");
+  Gauge* kv_tokens = all.gauge("kv_cache_tokens", "Tokens that the KV cache holds when full.");
+  Gauge* impossible = all.gauge("targets_impossible", "1 if no schedule can meet the targets.");
+  Gauge* simulated = all.gauge("simulated", "1 if the device is simulated, and so every latency.");
+  Gauge* resident = all.gauge("process_resident_memory_bytes", "Resident memory.");
+  Gauge* reload_successful =
+      all.gauge("config_last_reload_successful", "0 if the latest edit was rejected.");
+  Gauge* restart_pending =
+      all.gauge("config_restart_pending", "1 if an edited setting waits for a restart.");
 
+  std::vector<Counter*> reloads;
+  std::map<Cause, Counter*> spent;
+  std::map<Target, Gauge*> targets;
+  std::map<std::pair<Target, Cause>, Counter*> misses;
+  std::map<Outcome, Counter*> unserved;
   std::array<Counter*, kOutcomeNames.size()> ended{};
   std::array<Histogram*, kOutcomeNames.size()> e2e{};
   Counter* vllm_stopped = nullptr;
   Counter* vllm_cut = nullptr;
   Histogram* vllm_step_tokens = nullptr;
+
+  std::mutex mutex;  // for `limits`, and to bring `cpu` up to date
+  Limits limits;
 };
 
 Metrics::Metrics(const MetricsConfig& config) : series_(std::make_unique<Series>(config)) {}
@@ -156,6 +231,7 @@ Metrics::Metrics(const MetricsConfig& config) : series_(std::make_unique<Series>
 Metrics::~Metrics() = default;
 
 void Metrics::describe_cache(int32_t blocks, int32_t block_size, bool prefix_caching) {
+  series_->kv_tokens->Set(static_cast<double>(blocks) * block_size);
   if (!series_->all.mimics_vllm()) return;
   const Labels labels = {{"num_gpu_blocks", std::to_string(blocks)},
                          {"block_size", std::to_string(block_size)},
@@ -168,6 +244,30 @@ void Metrics::describe_kernels(const KernelFallbacks& fallbacks) {
   series_->attention_fallback->Set(fallbacks.attention ? 1 : 0);
 }
 
+void Metrics::describe_device(bool simulated) { series_->simulated->Set(simulated ? 1 : 0); }
+
+void Metrics::set_limit(std::string_view setting, double value) {
+  const std::string key(setting);
+  const std::scoped_lock lock(series_->mutex);
+  series_->limits[key] = value;
+  series_->all.gauge("limit", "A limit in force; durations are in seconds.", {{"setting", key}})
+      ->Set(value);
+}
+
+Limits Metrics::limits() const {
+  const std::scoped_lock lock(series_->mutex);
+  return series_->limits;
+}
+
+int64_t Metrics::kv_cache_tokens() const { return std::llround(series_->kv_tokens->Value()); }
+
+void Metrics::config_reloaded(ReloadResult result) {
+  series_->reload_successful->Set(result == ReloadResult::kRejected ? 0 : 1);
+  series_->reloads.at(static_cast<size_t>(result))->Increment();
+}
+
+void Metrics::set_restart_pending(bool pending) { series_->restart_pending->Set(pending ? 1 : 0); }
+
 void Metrics::request_received() { series_->received->Increment(); }
 
 void Metrics::request_ended(Outcome outcome, Duration e2e) {
@@ -175,8 +275,16 @@ void Metrics::request_ended(Outcome outcome, Duration e2e) {
   series_->ended.at(static_cast<size_t>(outcome))->Increment();
 }
 
-void Metrics::request_judged(bool met_targets) {
-  (met_targets ? series_->met : series_->missed)->Increment();
+void Metrics::request_judged(Outcome outcome, std::span<const Miss> misses) {
+  if (outcome == Outcome::kInvalid || (outcome == Outcome::kCancelled && misses.empty())) return;
+  const bool met = outcome == Outcome::kSucceeded && misses.empty();
+  (met ? series_->met : series_->missed)->Increment();
+  for (const Miss& miss : misses) series_->misses.at({miss.target, miss.cause})->Increment();
+  if (!met && misses.empty()) series_->unserved.at(outcome)->Increment();
+}
+
+void Metrics::request_spent(const Parts& parts) {
+  for (const auto& [cause, counter] : series_->spent) counter->Increment(to_seconds(parts[cause]));
 }
 
 void Metrics::cancel_took(Duration duration) { series_->cancel->Observe(to_seconds(duration)); }
@@ -207,9 +315,24 @@ void Metrics::answer_ended(const Timing& timing, FinishReason reason) {
 
 void Metrics::preempted() { series_->preemptions->Increment(); }
 
-void Metrics::step(int32_t tokens) {
-  series_->step_tokens->Observe(tokens);
-  if (series_->all.mimics_vllm()) series_->vllm_step_tokens->Observe(tokens);
+void Metrics::token_after_cancel() { series_->after_cancel->Increment(); }
+
+void Metrics::step(const StepRecord& step) {
+  series_->step_tokens->Observe(step.tokens);
+  if (series_->all.mimics_vllm()) series_->vllm_step_tokens->Observe(step.tokens);
+  const double took = to_seconds(step.finished_at - step.started_at);
+  series_->step_time->Observe(took);
+  if (took > 0 && step.predicted > Duration::zero()) {
+    series_->step_error->Observe(std::abs(to_seconds(step.predicted) - took) / took);
+  }
+}
+
+void Metrics::spans_dropped(int64_t spans) {
+  series_->lost_spans->Increment(static_cast<double>(spans));
+}
+
+void Metrics::log_lines_dropped(int64_t lines) {
+  series_->lost_lines->Increment(static_cast<double>(lines));
 }
 
 std::string Metrics::render(const Gauges& gauges) {
@@ -217,6 +340,15 @@ std::string Metrics::render(const Gauges& gauges) {
   series_->waiting->Set(gauges.waiting);
   series_->kv_usage->Set(gauges.kv_cache_usage);
   series_->queue_delay->Set(to_seconds(gauges.predicted_queue_delay));
+  for (const auto& [target, gauge] : series_->targets) {
+    gauge->Set(to_seconds(gauges.targets[target].value_or(Duration::zero())));
+  }
+  series_->impossible->Set(gauges.targets_impossible ? 1 : 0);
+  series_->resident->Set(static_cast<double>(process_resident_bytes()));
+  {
+    const std::scoped_lock lock(series_->mutex);
+    series_->cpu->Increment(process_cpu_seconds() - series_->cpu->Value());
+  }
   return series_->all.render();
 }
 

@@ -7,55 +7,146 @@
 namespace takt {
 namespace {
 
-bool within(std::optional<Duration> value, std::optional<Duration> target) {
-  return !value || !target || *value <= *target;
+constexpr std::array<std::string_view, kTargets.size()> kTargetNames = {"ttft", "itl", "tpot",
+                                                                        "e2e"};
+constexpr std::array kTargetFields = {&Targets::ttft, &Targets::max_gap, &Targets::tpot,
+                                      &Targets::e2e};
+
+// Takes up to `wanted` out of `left`. Dividing a span this way keeps its sum exact.
+Duration take(Duration wanted, Duration& left) {
+  const Duration taken = std::clamp(wanted, Duration::zero(), left);
+  left -= taken;
+  return taken;
 }
 
 }  // namespace
 
-bool Targets::met_by(const Timing& timing) const {
-  return within(timing.ttft, ttft) && within(timing.max_gap, max_gap) &&
-         within(timing.tpot, tpot) && within(timing.e2e, e2e);
+std::string_view target_name(Target target) { return kTargetNames.at(static_cast<size_t>(target)); }
+
+std::optional<Duration>& Targets::operator[](Target target) {
+  return this->*kTargetFields.at(static_cast<size_t>(target));
 }
 
-Timeline::Timeline(TimePoint arrived, TimePoint queued)
-    : arrived_(arrived), queued_(queued), scheduled_(queued) {}
+const std::optional<Duration>& Targets::operator[](Target target) const {
+  return this->*kTargetFields.at(static_cast<size_t>(target));
+}
 
-Duration Timeline::mark_scheduled(TimePoint at) {
+std::vector<Miss> Targets::misses(const Account& account) const {
+  std::vector<Miss> found;
+  const auto judge = [&](Target target, Duration value, const Parts& parts) {
+    const std::optional<Duration>& limit = (*this)[target];
+    if (limit && value > *limit) found.push_back({target, parts.largest()});
+  };
+  Parts gaps = account.whole;
+  gaps -= account.first_token;
+  judge(Target::kTtft, account.first_token.total(), account.first_token);
+  judge(Target::kItl, account.worst_gap.total(), account.worst_gap);
+  judge(Target::kTpot, account.tpot.value_or(Duration::zero()), gaps);
+  judge(Target::kE2e, account.whole.total(), account.whole);
+  return found;
+}
+
+Timeline::Timeline(TimePoint arrived, TimePoint queued, StepClocks& clocks)
+    : clocks_(&clocks), queued_(clocks.mark(queued)), reached_(queued) {
+  account_.whole[Cause::kTokenize] = queued - arrived;
+  account_.first_token = account_.whole;
+}
+
+Duration Timeline::mark_scheduled(TimePoint at, int32_t prefill_tokens) {
   // The engine reads the clock once a step, maybe just before this request reached its inbox.
-  scheduled_ = std::max(at, queued_);
-  return scheduled_ - queued_;
+  at = std::max(at, reached_);
+  charge(wait_in_queue(at), account_);
+  account_.scheduled = true;
+  prefill_tokens_ = prefill_tokens;
+  reached_ = at;
+  reading_ = clocks_->now();
+  return account_.whole.queued();
+}
+
+void Timeline::mark_preempted(TimePoint at) {
+  ++account_.preemptions;
+  evicted_ = true;
+  if (!preempted_at_) preempted_at_ = at;
+}
+
+void Timeline::mark_resumed() {
+  evicted_ = false;
+  resumed_ = true;
 }
 
 std::optional<Duration> Timeline::mark_token(TimePoint at) {
-  if (++tokens_ == 1) {
-    first_token_ = last_token_ = at;
-    return std::nullopt;
-  }
-  const Duration gap = at - last_token_;
-  max_gap_ = std::max(max_gap_, gap);
-  last_token_ = at;
-  return gap;
+  at = std::max(at, reached_);
+  // A token from a step that was in flight at the preemption was not delayed by it.
+  const Parts wait = wait_for_token(at, resumed_);
+  charge(wait, account_);
+  resumed_ = false;
+  if (!evicted_) preempted_at_.reset();
+  reached_ = at;
+  reading_ = clocks_->now();
+  if (++account_.tokens == 1) return std::nullopt;
+  account_.tpot = (account_.whole.total() - account_.first_token.total()) / (account_.tokens - 1);
+  return wait.total();
 }
 
 Timing Timeline::timing() const {
-  TAKT_CHECK(tokens_ > 0);
-  Timing timing{.tokenize = queued_ - arrived_,
-                .queue = scheduled_ - queued_,
-                .prefill = first_token_ - scheduled_,
-                .ttft = first_token_ - arrived_,
-                .e2e = last_token_ - arrived_};
-  if (tokens_ > 1) {
-    timing.tpot = (last_token_ - first_token_) / (tokens_ - 1);
-    timing.max_gap = max_gap_;
+  TAKT_CHECK(tokens() > 0);
+  Timing timing{.tokenize = account_.whole[Cause::kTokenize],
+                .queue = account_.whole.queued(),
+                .ttft = account_.first_token.total(),
+                .e2e = account_.whole.total(),
+                .tpot = account_.tpot,
+                .parts = account_.whole};
+  timing.prefill = timing.ttft - timing.tokenize - timing.queue;
+  if (tokens() > 1) {
+    timing.max_gap = account_.worst_gap.total();
+    timing.max_gap_cause = account_.worst_gap.largest();
   }
   return timing;
 }
 
-bool Timeline::on_target(const Targets& targets, TimePoint now) const {
-  if (!within(now - arrived_, targets.e2e)) return false;
-  if (tokens_ == 0) return within(now - arrived_, targets.ttft);
-  return targets.met_by(timing()) && within(now - last_token_, targets.max_gap);
+Account Timeline::account(TimePoint end) const {
+  Account account = account_;
+  if (end <= reached_) return account;
+  charge(account.scheduled ? wait_for_token(end, true) : wait_in_queue(end), account);
+  return account;
+}
+
+Parts Timeline::wait_in_queue(TimePoint end) const {
+  const StepClocks::Reading& now = clocks_->now();
+  const StepClocks::Reading then = queued_->reading.value_or(now);
+  Duration left = end - reached_;
+  Parts wait;
+  wait[Cause::kQueueSlots] = take(now.no_slot - then.no_slot, left);
+  wait[Cause::kQueueMemory] = take(now.no_memory - then.no_memory, left);
+  wait[Cause::kQueueBehind] = left;
+  return wait;
+}
+
+Parts Timeline::wait_for_token(TimePoint end, bool preempted) const {
+  const StepClocks::Reading& now = clocks_->now();
+  Duration left = end - reached_;
+  Parts wait;
+  if (preempted && preempted_at_) {
+    wait[Cause::kPreempted] = take(end - *preempted_at_, left);
+  } else if (const int64_t all = now.prefill_tokens - reading_.prefill_tokens; all > 0) {
+    // Prompts that share steps share their prefill time by tokens.
+    const int64_t others = all - (tokens() == 0 ? prefill_tokens_ : 0);
+    const double share = static_cast<double>(others) / static_cast<double>(all);
+    wait[Cause::kOthersPrefill] =
+        take(std::chrono::round<Duration>((now.prefill - reading_.prefill) * share), left);
+  }
+  wait[tokens() == 0 ? Cause::kPrefill : Cause::kDecode] = left;
+  return wait;
+}
+
+void Timeline::charge(const Parts& wait, Account& account) const {
+  account.whole += wait;
+  if (tokens() == 0) {
+    account.first_token = account.whole;
+  } else if (wait.total() > account.worst_gap.total()) {
+    account.worst_gap = wait;
+    account.worst_gap_end = account.whole.total();
+  }
 }
 
 }  // namespace takt

@@ -39,12 +39,13 @@ Answer::Answer(int32_t index, const ValidRequest& valid, const Tokenizer& tokeni
       detokenizer_(tokenizer, valid.continues_text, Detokenizer::SpecialTokens::kKeep),
       stops_(valid.stops),
       parser_(valid.reply),
-      timeline_(timeline),
+      timeline_(std::move(timeline)),
       usage_{.prompt_tokens = static_cast<int32_t>(valid.request.prompt.size())} {}
 
 std::optional<Delta> Answer::on_scheduled(const Scheduled& scheduled, TimePoint at) {
   usage_.cached_tokens = scheduled.cached_tokens;
-  metrics_->answer_scheduled(timeline_.mark_scheduled(at));
+  metrics_->answer_scheduled(
+      timeline_.mark_scheduled(at, usage_.prompt_tokens - usage_.cached_tokens));
   if (!echo_) return std::nullopt;
   Delta delta{.index = index_, .echoed = true, .text = std::move(*echo_), .usage = usage_};
   if (wants_logprobs_) {
@@ -99,8 +100,8 @@ void Answer::abandon() {
   metrics_->answer_ended(timeline_.timing(), FinishReason::kNone);
 }
 
-bool Answer::on_target(const Targets& targets, TimePoint now) const {
-  return finished_ ? targets.met_by(timeline_.timing()) : timeline_.on_target(targets, now);
+Account Answer::account(TimePoint now) const {
+  return timeline_.account(finished_ ? TimePoint::min() : now);
 }
 
 StopMatcher::Output Answer::next_text(const Generated& generated) {

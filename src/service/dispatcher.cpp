@@ -48,6 +48,11 @@ bool at_deadline(const Call& call, TimePoint now) {
 
 }  // namespace
 
+Dispatcher::Dispatcher(DispatchConfig config, Metrics& metrics)
+    : config_(std::move(config)), metrics_(metrics), observer_(metrics) {}
+
+void Dispatcher::reconfigure(DispatchConfig config) { config_ = std::move(config); }
+
 void Dispatcher::open(std::shared_ptr<Call> call) {
   ++open_calls_;
   const CallId id = call->id;
@@ -60,6 +65,9 @@ void Dispatcher::start(CallId id, const ValidRequest& valid, const ServedModel& 
   Call* call = find_open(id);
   if (call == nullptr) return;
 
+  call->prompt_tokens = static_cast<int32_t>(valid.request.prompt.size());
+  call->max_tokens = valid.request.max_tokens;
+  call->priority = valid.request.priority;
   const TimePoint now = Clock::now();
   std::vector<Request> requests(valid.answers, valid.request);
   for (size_t i = 0; i < requests.size(); ++i) {
@@ -73,9 +81,9 @@ void Dispatcher::start(CallId id, const ValidRequest& valid, const ServedModel& 
     refuse(id, status);
     return;
   }
+  const Timeline timeline(call->arrived_at, now, clocks_);
   for (int32_t i = 0; i < valid.answers; ++i) {
-    call->answers.emplace_back(i, valid, *model.tokenizer, Timeline(call->arrived_at, now),
-                               metrics_);
+    call->answers.emplace_back(i, valid, *model.tokenizer, timeline, metrics_);
   }
   call->unfinished = call->unreleased = valid.answers;
 }
@@ -104,6 +112,26 @@ void Dispatcher::end_all(const Status& status) {
   for (const CallId id : ids) refuse(id, status);
 }
 
+Snapshot Dispatcher::snapshot() const {
+  Snapshot snapshot = observer_.snapshot();
+  snapshot.targets = config_.targets;
+  snapshot.scheduling_policy = config_.scheduling_policy;
+  size_t room = Observer::kRequestsKept;  // goes to the oldest, which have waited longest
+  for (auto next = calls_.begin(); next != calls_.end() && room > 0; ++next) {
+    if (!next->second->sink) continue;
+    snapshot.requests.push_back(
+        std::make_shared<RequestRecord>(describe(*next->second, snapshot.taken_at)));
+    --room;
+  }
+  return snapshot;
+}
+
+void Dispatcher::on_step(const StepRecord& step) {
+  metrics_.step(step);
+  clocks_.add(step);
+  observer_.add(step);
+}
+
 void Dispatcher::deliver(const Event& event) {
   Call& call = *calls_.at(call_of(event.request));
   Answer& answer = call.answers.at(index_of(event.request));
@@ -111,11 +139,17 @@ void Dispatcher::deliver(const Event& event) {
     release(call, event.at);
   } else if (std::holds_alternative<Preempted>(event.what)) {
     metrics_.preempted();
-  } else if (answer.finished() || std::holds_alternative<Resumed>(event.what)) {
-    return;  // it was in flight when a stop string or a cancel ended the answer
+    if (!answer.finished()) answer.on_preempted(event.at);
+  } else if (answer.finished()) {
+    // It was in flight when a stop string or a cancel ended the answer.
+    if (call.cancelled_at && std::holds_alternative<Generated>(event.what)) {
+      metrics_.token_after_cancel();
+    }
+  } else if (std::holds_alternative<Resumed>(event.what)) {
+    answer.on_resumed();
   } else if (const auto* scheduled = std::get_if<Scheduled>(&event.what)) {
     if (config_.prefix_caching) {
-      metrics_.prefix_cache_queried(answer.prompt_tokens(), scheduled->cached_tokens);
+      metrics_.prefix_cache_queried(answer.usage().prompt_tokens, scheduled->cached_tokens);
     }
     if (const auto echo = answer.on_scheduled(*scheduled, event.at)) send(call, *echo, event.at);
   } else if (const auto* scored = std::get_if<Scored>(&event.what)) {
@@ -170,17 +204,43 @@ void Dispatcher::end(Call& call, Outcome outcome, const Status& status, TimePoin
   if (call.unreleased == 0) calls_.erase(id);
 }
 
+// Of several answers, the one that stands for the request has missed the most, or else ended last.
+RequestRecord Dispatcher::describe(const Call& call, TimePoint now) const {
+  RequestRecord record{.request_id = call.request_id,
+                       .tenant = call.tenant,
+                       .arrived_at = call.arrived_at,
+                       .priority = call.priority,
+                       .answers = std::max(1, static_cast<int32_t>(call.answers.size())),
+                       .prompt_tokens = call.prompt_tokens,
+                       .max_tokens = call.max_tokens};
+  if (call.answers.empty()) {
+    record.account.whole[Cause::kTokenize] = std::max(now - call.arrived_at, Duration::zero());
+    record.account.first_token = record.account.whole;
+    record.misses = config_.targets.misses(record.account);
+  }
+  for (const Answer& answer : call.answers) {
+    const Account account = answer.account(now);
+    std::vector<Miss> misses = config_.targets.misses(account);
+    if (std::pair(misses.size(), account.whole.total()) <
+        std::pair(record.misses.size(), record.account.whole.total())) {
+      continue;
+    }
+    record.cached_tokens = answer.usage().cached_tokens;
+    record.account = account;
+    record.misses = std::move(misses);
+  }
+  return record;
+}
+
 void Dispatcher::record(const Call& call, Outcome outcome, const Status& status, TimePoint at) {
-  const Targets& targets = config_.targets;
-  const bool on_target = call.answers.empty()
-                             ? Timeline(call.arrived_at, at).on_target(targets, at)
-                             : std::ranges::all_of(call.answers, [&](const Answer& one) {
-                                 return one.on_target(targets, at);
-                               });
-  const bool excused =
-      outcome == Outcome::kInvalid || (outcome == Outcome::kCancelled && on_target);
-  if (!excused) metrics_.request_judged(outcome == Outcome::kSucceeded && on_target);
+  RequestRecord ended = describe(call, at);
+  ended.outcome = outcome;
+  // The refusal of an invalid request may quote its prompt.
+  if (outcome != Outcome::kInvalid) ended.error = status.message();
+  metrics_.request_judged(outcome, ended.misses);
+  metrics_.request_spent(ended.account.whole);
   metrics_.request_ended(outcome, at - call.arrived_at);
+  observer_.add(std::move(ended), call.traceparent.value_or(""));
 
   const auto level = outcome == Outcome::kFailed ? spdlog::level::warn : spdlog::level::debug;
   if (!spdlog::should_log(level)) return;

@@ -1,1 +1,1 @@
-takt_test(metrics SOURCES metrics_test.cpp LIBRARIES takt_metrics)
+takt_test(metrics SOURCES metrics_test.cpp timeline_test.cpp LIBRARIES takt_metrics)

@@ -13,54 +13,12 @@ using namespace std::chrono_literals;
 
 constexpr TimePoint kStart{1h};
 
-Timeline tokens_at(std::initializer_list<Duration> times) {
-  Timeline timeline(kStart, kStart);
-  timeline.mark_scheduled(kStart);
+Timing tokens_at(std::initializer_list<Duration> times) {
+  StepClocks clocks;
+  Timeline timeline(kStart, kStart, clocks);
+  timeline.mark_scheduled(kStart, 1);
   for (const Duration time : times) timeline.mark_token(kStart + time);
-  return timeline;
-}
-
-TEST(Timeline, GivesTheMeanAndTheWorstGap) {
-  const Timing timing = tokens_at({300ms, 340ms, 380ms, 580ms, 620ms, 660ms}).timing();
-  EXPECT_EQ(timing.ttft, 300ms);
-  EXPECT_EQ(timing.tpot, 72ms);
-  EXPECT_EQ(timing.max_gap, 200ms);
-  EXPECT_EQ(timing.e2e, 660ms);
-}
-
-TEST(Timeline, TimeToFirstTokenIsItsThreeParts) {
-  Timeline timeline(kStart, kStart + 100ms);
-  EXPECT_EQ(timeline.mark_scheduled(kStart + 600ms), 500ms);
-  EXPECT_EQ(timeline.mark_token(kStart + 650ms), std::nullopt);
-  const Timing timing = timeline.timing();
-  EXPECT_EQ(timing.tokenize, 100ms);
-  EXPECT_EQ(timing.queue, 500ms);
-  EXPECT_EQ(timing.prefill, 50ms);
-  EXPECT_EQ(timing.ttft, 650ms);
-  EXPECT_EQ(timing.tpot, std::nullopt);
-  EXPECT_EQ(timing.max_gap, std::nullopt);
-}
-
-TEST(Timeline, QueueTimeIsNeverNegative) {
-  EXPECT_EQ(Timeline(kStart, kStart + 2ms).mark_scheduled(kStart + 1ms), 0ms);
-}
-
-TEST(Targets, EachOneThatIsSetMustHold) {
-  const Timing timing = tokens_at({300ms, 310ms, 320ms, 420ms}).timing();
-  EXPECT_TRUE(Targets{}.met_by(timing));
-  EXPECT_TRUE((Targets{300ms, 100ms, 40ms, 420ms}.met_by(timing)));
-  EXPECT_FALSE(Targets{.ttft = 299ms}.met_by(timing));
-  EXPECT_FALSE(Targets{.max_gap = 99ms}.met_by(timing));
-  EXPECT_FALSE(Targets{.tpot = 39ms}.met_by(timing));
-  EXPECT_FALSE(Targets{.e2e = 419ms}.met_by(timing));
-}
-
-TEST(Targets, AWaitInProgressCounts) {
-  const Targets targets{.ttft = 300ms, .max_gap = 50ms};
-  EXPECT_TRUE(tokens_at({}).on_target(targets, kStart + 300ms));
-  EXPECT_FALSE(tokens_at({}).on_target(targets, kStart + 301ms));
-  EXPECT_TRUE(tokens_at({290ms}).on_target(targets, kStart + 340ms));
-  EXPECT_FALSE(tokens_at({290ms}).on_target(targets, kStart + 341ms));
+  return timeline.timing();
 }
 
 TEST(Buckets, PutAnyQuantileWithinAQuarter) {
@@ -76,8 +34,8 @@ TEST(Buckets, PutAnyQuantileWithinAQuarter) {
 TEST(Metrics, ThreeGapsAreThreeSamplesAndOneMean) {
   Metrics metrics({.model_name = "m"});
   for (const Duration gap : {10ms, 10ms, 100ms}) metrics.next_token(gap);
-  metrics.answer_ended(tokens_at({5ms, 15ms, 25ms, 125ms}).timing(), FinishReason::kStop);
-  metrics.answer_ended(tokens_at({5ms}).timing(), FinishReason::kLength);
+  metrics.answer_ended(tokens_at({5ms, 15ms, 25ms, 125ms}), FinishReason::kStop);
+  metrics.answer_ended(tokens_at({5ms}), FinishReason::kLength);
   const std::string text = metrics.render({});
   EXPECT_EQ(series_value(text, "takt_inter_token_latency_seconds_count"), 3);
   EXPECT_EQ(series_value(text, "takt_inter_token_latency_seconds_bucket", "le=\"0.01\""), 2);
@@ -95,8 +53,8 @@ TEST(Metrics, OnlyTheVllmPrefixAddsItsSeries) {
   for (const std::string prefix : {"takt_", "vllm:"}) {
     Metrics metrics({.prefix = prefix, .model_name = "m"});
     metrics.describe_cache(7, 16, true);
-    metrics.step(5);
-    metrics.answer_ended(tokens_at({5ms}).timing(), FinishReason::kLength);
+    metrics.step({.tokens = 5});
+    metrics.answer_ended(tokens_at({5ms}), FinishReason::kLength);
     const std::string text = metrics.render({});
     EXPECT_EQ(series_value(text, prefix + "iteration_tokens_sum"), 5);
     for (const double value :
@@ -106,6 +64,54 @@ TEST(Metrics, OnlyTheVllmPrefixAddsItsSeries) {
       EXPECT_TRUE(prefix == "vllm:" ? value == 1 : std::isnan(value));
     }
   }
+}
+
+TEST(Metrics, EveryMissHasACause) {
+  Metrics metrics({.model_name = "m"});
+  const std::vector<Miss> slow = {{Target::kTtft, Cause::kQueueSlots},
+                                  {Target::kItl, Cause::kOthersPrefill}};
+  metrics.request_judged(Outcome::kSucceeded);
+  metrics.request_judged(Outcome::kSucceeded, slow);
+  metrics.request_judged(Outcome::kCancelled, slow);
+  metrics.request_judged(Outcome::kRejected);
+  metrics.request_judged(Outcome::kCancelled);
+  metrics.request_judged(Outcome::kInvalid, slow);
+  const std::string text = metrics.render({});
+  EXPECT_EQ(series_value(text, "takt_slo_requests_total", R"(result="met")"), 1);
+  EXPECT_EQ(series_value(text, "takt_slo_requests_total", R"(result="missed")"), 3);
+  const auto misses = [&](const char* labels) {
+    return series_value(text, "takt_slo_misses_total", labels);
+  };
+  EXPECT_EQ(misses(R"(cause="queue_slots",target="ttft")"), 2);
+  EXPECT_EQ(misses(R"(cause="others_prefill",target="itl")"), 2);
+  EXPECT_EQ(misses(R"(cause="rejected",target="outcome")"), 1);
+  EXPECT_EQ(misses(R"(cause="preempted",target="e2e")"), 0);
+}
+
+TEST(Metrics, PredictionErrorIsOverTheRealTime) {
+  Metrics metrics({.model_name = "m"});
+  metrics.step({.started_at = kStart, .finished_at = kStart + 20ms, .predicted = 15ms});
+  metrics.step({.started_at = kStart, .finished_at = kStart + 20ms, .predicted = 25ms});
+  metrics.step({.started_at = kStart, .finished_at = kStart + 20ms});
+  const std::string text = metrics.render({});
+  EXPECT_EQ(series_value(text, "takt_step_seconds_count"), 3);
+  EXPECT_EQ(series_value(text, "takt_step_prediction_error_ratio_count"), 2);
+  EXPECT_DOUBLE_EQ(series_value(text, "takt_step_prediction_error_ratio_sum"), 0.5);
+}
+
+TEST(Metrics, ALimitHasOneSeriesWithItsLatestValue) {
+  Metrics metrics({.model_name = "m"});
+  metrics.set_limit("max-num-seqs", 8);
+  metrics.set_limit("max-num-seqs", 2);
+  metrics.config_reloaded(ReloadResult::kRejected);
+  const std::string text = metrics.render({.targets = {.max_gap = 30ms}});
+  EXPECT_EQ(series_value(text, "takt_limit", "max-num-seqs"), 2);
+  EXPECT_EQ(series_value(text, "takt_target_seconds", "itl"), 0.03);
+  EXPECT_EQ(series_value(text, "takt_target_seconds", "ttft"), 0);
+  EXPECT_EQ(series_value(text, "takt_config_reloads_total", "rejected"), 1);
+  EXPECT_EQ(series_value(text, "takt_config_last_reload_successful"), 0);
+  EXPECT_GT(series_value(text, "takt_process_resident_memory_bytes"), 1e6);
+  EXPECT_GT(series_value(text, "takt_process_cpu_seconds_total"), 0);
 }
 
 }  // namespace

@@ -1,7 +1,11 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,7 +18,16 @@ namespace takt {
 
 enum class Outcome : uint8_t { kSucceeded, kInvalid, kRejected, kTimedOut, kCancelled, kFailed };
 
+inline constexpr std::array kOutcomes = {Outcome::kSucceeded, Outcome::kInvalid,
+                                         Outcome::kRejected,  Outcome::kTimedOut,
+                                         Outcome::kCancelled, Outcome::kFailed};
+
 std::string_view outcome_name(Outcome outcome);
+
+enum class ReloadResult : uint8_t { kApplied, kRejected, kUnchanged };
+
+// The limits in force by setting, with durations in seconds.
+using Limits = std::map<std::string, double, std::less<>>;
 
 // From 0.1 ms to 10 minutes in round numbers, each at most 1.25 times the one before.
 std::vector<Duration> default_buckets();
@@ -30,6 +43,8 @@ struct Gauges {
   int32_t waiting = 0;
   double kv_cache_usage = 0;
   Duration predicted_queue_delay{};
+  Targets targets;  // those in force, derived ones included
+  bool targets_impossible = false;
 };
 
 // The GPU kernels that gave way in the self-check.
@@ -46,11 +61,23 @@ class Metrics {
 
   void describe_cache(int32_t blocks, int32_t block_size, bool prefix_caching);
   void describe_kernels(const KernelFallbacks& fallbacks);
+  void describe_device(bool simulated);
+
+  // `setting` is a key of the settings, such as "max-num-seqs". Its series starts at the first
+  // call.
+  void set_limit(std::string_view setting, double value);
+  Limits limits() const;
+  int64_t kv_cache_tokens() const;
+  void config_reloaded(ReloadResult result);
+  void set_restart_pending(bool pending);
 
   // Once for each request.
   void request_received();
   void request_ended(Outcome outcome, Duration e2e);
-  void request_judged(bool met_targets);
+  // Counts attainment. `misses` are the targets that it had passed when it ended.
+  void request_judged(Outcome outcome, std::span<const Miss> misses = {});
+  void request_judged(bool met) { request_judged(met ? Outcome::kSucceeded : Outcome::kRejected); }
+  void request_spent(const Parts& parts);
   void cancel_took(Duration duration);
 
   // Once for each of a request's answers.
@@ -62,8 +89,13 @@ class Metrics {
   // Also for an answer cut short (kNone), so that giving up on a slow one does not hide it.
   void answer_ended(const Timing& timing, FinishReason reason);
   void preempted();
+  void token_after_cancel();
 
-  void step(int32_t tokens);
+  void step(const StepRecord& step);
+  void step(int32_t tokens) { step(StepRecord{.tokens = tokens}); }
+
+  void spans_dropped(int64_t spans);
+  void log_lines_dropped(int64_t lines);
 
   // The text exposition format.
   std::string render(const Gauges& gauges);

@@ -1,13 +1,19 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <string_view>
+#include <vector>
 
 #include "takt/core/time.h"
+#include "takt/metrics/causes.h"
+#include "takt/metrics/step_clocks.h"
 
 namespace takt {
 
-// Where one answer's time went. ttft = tokenize + queue + prefill.
+// What a client is told of one answer's time. ttft = tokenize + queue + prefill.
 struct Timing {
   Duration tokenize{};
   Duration queue{};
@@ -17,6 +23,34 @@ struct Timing {
   // Unset for an answer of one token, which has no gaps.
   std::optional<Duration> tpot;
   std::optional<Duration> max_gap;
+  std::optional<Cause> max_gap_cause;
+  Parts parts;  // they sum to e2e
+};
+
+// Where an answer's time went up to some moment, counting a wait that was still going on.
+struct Account {
+  Parts whole;
+  Parts first_token;         // the same as `whole` while there is no token
+  Parts worst_gap;           // all zero while there is no gap
+  Duration worst_gap_end{};  // from arrival
+  std::optional<Duration> tpot;
+  int32_t tokens = 0;
+  int32_t preemptions = 0;
+  bool scheduled = false;
+};
+
+enum class Target : uint8_t { kTtft, kItl, kTpot, kE2e };
+
+inline constexpr std::array kTargets = {Target::kTtft, Target::kItl, Target::kTpot, Target::kE2e};
+
+std::string_view target_name(Target target);
+
+// A target that was passed, and the largest part of the time that it limits.
+struct Miss {
+  Target target = Target::kTtft;
+  Cause cause = Cause::kTokenize;
+
+  bool operator==(const Miss&) const = default;
 };
 
 // The operator's latency targets. One that is unset is always met.
@@ -26,34 +60,47 @@ struct Targets {
   std::optional<Duration> tpot;
   std::optional<Duration> e2e;
 
-  bool met_by(const Timing& timing) const;
+  std::optional<Duration>& operator[](Target target);
+  const std::optional<Duration>& operator[](Target target) const;
+  std::vector<Miss> misses(const Account& account) const;
 };
 
-// The moments of one answer, from which every latency is derived.
+// The moments of one answer, from which every latency and its causes are derived. Each mark takes
+// constant time.
 class Timeline {
  public:
-  Timeline(TimePoint arrived, TimePoint queued);
+  // `clocks` must outlive it, and be given each step before that step's events are marked here.
+  Timeline(TimePoint arrived, TimePoint queued, StepClocks& clocks);
 
-  // Returns the time spent in the queue.
-  Duration mark_scheduled(TimePoint at);
+  // `prefill_tokens` are those of the prompt that were not cached. Returns the time in the queue.
+  Duration mark_scheduled(TimePoint at, int32_t prefill_tokens);
+  void mark_preempted(TimePoint at);
+  void mark_resumed();
   // Returns the gap since the token before, if there was one.
   std::optional<Duration> mark_token(TimePoint at);
 
-  int32_t tokens() const { return tokens_; }
+  int32_t tokens() const { return account_.tokens; }
 
   // Up to the latest token. Needs one.
   Timing timing() const;
-  // For an unfinished answer: whether no target has been passed yet, counting the wait in progress.
-  bool on_target(const Targets& targets, TimePoint now) const;
+  // Up to `end`, or to the latest mark if that is later.
+  Account account(TimePoint end) const;
 
  private:
-  TimePoint arrived_;
-  TimePoint queued_;
-  TimePoint scheduled_;
-  TimePoint first_token_;
-  TimePoint last_token_;
-  Duration max_gap_{};
-  int32_t tokens_ = 0;
+  // These divide the time from reached_ to `end`.
+  Parts wait_in_queue(TimePoint end) const;
+  Parts wait_for_token(TimePoint end, bool preempted) const;
+  void charge(const Parts& wait, Account& account) const;
+
+  const StepClocks* clocks_;
+  std::shared_ptr<const StepClocks::Mark> queued_;
+  TimePoint reached_;  // account_ goes up to here
+  StepClocks::Reading reading_;
+  Account account_;
+  int32_t prefill_tokens_ = 0;
+  std::optional<TimePoint> preempted_at_;
+  bool evicted_ = false;  // preempted, and not yet in a step again
+  bool resumed_ = false;  // since the latest token
 };
 
 }  // namespace takt

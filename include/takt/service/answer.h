@@ -24,6 +24,8 @@ class Answer {
 
   // Returns the start of the echo, if the request asked for one.
   std::optional<Delta> on_scheduled(const Scheduled& scheduled, TimePoint at);
+  void on_preempted(TimePoint at) { timeline_.mark_preempted(at); }
+  void on_resumed() { timeline_.mark_resumed(); }
   Delta on_scored(const Scored& scored) const;
   // A stop string finishes the answer at this token, whatever the engine goes on to compute.
   Delta on_token(const Generated& generated, TimePoint at);
@@ -31,9 +33,9 @@ class Answer {
   void abandon();
 
   bool finished() const { return finished_; }
-  int32_t prompt_tokens() const { return usage_.prompt_tokens; }
-  const Timeline& timeline() const { return timeline_; }
-  bool on_target(const Targets& targets, TimePoint now) const;
+  const Usage& usage() const { return usage_; }
+  // Up to its last token if it has finished, or else up to `now`.
+  Account account(TimePoint now) const;
 
  private:
   StopMatcher::Output next_text(const Generated& generated);
