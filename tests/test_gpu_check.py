@@ -3,6 +3,8 @@
 import importlib.util
 import json
 import os
+import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -57,6 +59,7 @@ def test_passes_on_the_emulator_and_times_nothing(kit, tmp_path):
     timings = [v for row in rows for k, v in row.items() if "second" in k or "flops" in k]
     assert len(timings) > 100
     assert set(timings) == {None}
+    assert all(0 <= row["shortfall"] <= 0.15 for row in stages["serve"]["rows"])
     assert "Emulated H100" in (tmp_path / "gemm-table.txt").read_text()
 
 
@@ -69,8 +72,47 @@ def test_a_faulting_kernel_fails_only_its_stages(kit, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("instruction", "wrong", "stage"),
+    [
+        # The decode GEMM negates its products.
+        (rb"(m64n16k16\.f32\.bf16.* p,) 1,", rb"\1-1,", "serve"),
+        # The portable attention reads its values untransposed.
+        (rb"(ldmatrix\S*)\.trans(\S*)", rb"\1\2      ", "self_check"),
+    ],
+)
+def test_a_wrong_result_without_a_fault_fails(kit, tmp_path, instruction, wrong, stage):
+    copy = shutil.copytree(kit, tmp_path / "kit")
+    bench = copy / "build" / gpu_check.BENCH
+    program, changes = re.subn(instruction, wrong, bench.read_bytes())
+    assert changes > 0
+    bench.write_bytes(program)
+    code, report = check(copy, tmp_path, "--stages", stage)
+    assert code == 1
+    last_line = report["stages"][stage]["output"][-1]
+    assert re.search("is not the reference's|host: its results differ", last_line)
+
+
+def test_a_fault_in_one_suite_spares_the_others(kit, tmp_path):
+    broken = {"TAKT_EMULATOR_BROKEN_KERNELS": "attention_kernel"}
+    code, report = check(kit, tmp_path, "--stages", "op_suite", **broken)
+    assert code == 1
+    assert {name: stage["status"] for name, stage in report["stages"].items()} == {
+        "op_suite.CudaGraphs": "failed",
+        "op_suite.LargeHead": "passed",
+        "op_suite.OpSuite.auto": "passed",
+        "op_suite.OpSuite.cublas": "passed",
+    }
+
+
+@pytest.mark.parametrize(
     ("script", "seconds", "status"),
-    [("sleep 600", 1, "timed out"), ("true", 60, "failed"), ("echo '{}'", 0, "not run")],
+    [
+        ("sleep 600", 1, "timed out"),
+        ("true", 60, "failed"),
+        ("echo '{}'", 0, "not run"),
+        ("echo '[  PASSED  ] 0 tests.'", 60, "failed"),
+        ("echo '[  PASSED  ] 0 tests.\n[  SKIPPED ] 1 test'", 60, "skipped"),
+    ],
 )
 def test_a_stage_that_proves_nothing_does_not_pass(tmp_path, script, seconds, status):
     stage = gpu_check.Stage("stage", seconds, ["sh", "-c", script])

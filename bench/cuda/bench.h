@@ -45,7 +45,7 @@ class Row {
 // Times every tiling of every GEMM, checks each, and writes the fastest to `table_path`.
 Status sweep_tilings(const Workload& workload, const std::string& table_path);
 
-// Serves the model, with random weights, through the engine.
+// Serves the model, with random weights, through the engine, and checks the answers.
 Status serve_model(const Workload& workload, const CudaOptions& options);
 
 }  // namespace takt::cuda

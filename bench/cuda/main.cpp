@@ -1,5 +1,6 @@
 // The stages of scripts/gpu-check that need takt's own code. Each prints rows of JSON.
 
+#include <algorithm>
 #include <cmath>
 #include <iomanip>
 #include <iostream>
@@ -188,7 +189,8 @@ Status compare_attention(const Workload& workload) {
     for (const auto& [name, options] : contenders) {
       TAKT_ASSIGN_OR_RETURN(const auto found, probe_attention(options, shapes, {&batch, 1}));
       if (reference.empty()) reference = found;
-      const double error = disagreement(found[0], reference[0], false);
+      const double error =
+          std::max(disagreement(found[0], reference[0], false), found[0].host_disagreement);
       wrong += error > 1 ? 1 : 0;
       Row()
           .text("kernel", name)

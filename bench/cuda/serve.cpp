@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <latch>
+#include <numeric>
+#include <set>
 
 #include "bench/cuda/bench.h"
 #include "kernels/cuda/rows.h"
@@ -17,14 +19,22 @@ struct Load {
   int32_t tokens;
 };
 
-// Notes when each stream's tokens were drawn.
+// Rounding reorders close logits. 32 layers of random weights amplify it to an estimated 4% of the
+// logits' spread, or 40% in FP8, which makes for shortfalls of up to 0.04 and 0.4.
+constexpr double kMaxShortfall = 0.15;
+constexpr double kMaxFp8Shortfall = 0.6;
+
+// Notes each stream's tokens, and when they were drawn.
 class Listener : public EngineListener {
  public:
-  explicit Listener(int32_t streams) : times(streams), released(streams) {}
+  explicit Listener(int32_t streams) : tokens(streams), times(streams), released(streams) {}
 
   void on_events(std::vector<Event> events) override {
     for (const Event& event : events) {
-      if (std::holds_alternative<Generated>(event.what)) times[event.request].push_back(event.at);
+      if (const auto* generated = std::get_if<Generated>(&event.what)) {
+        tokens[event.request].push_back(generated->token);
+        times[event.request].push_back(event.at);
+      }
       if (const auto* aborted = std::get_if<Aborted>(&event.what)) failure = aborted->status;
       if (std::holds_alternative<Released>(event.what)) released.count_down();
     }
@@ -32,27 +42,37 @@ class Listener : public EngineListener {
   void on_step(const StepRecord& /*step*/) override {}
   void on_fault(const Status& fault) override { failure = fault; }
 
+  std::vector<std::vector<TokenId>> tokens;
   std::vector<std::vector<TimePoint>> times;
   std::latch released;
   Status failure;
 };
 
-struct Timing {
+struct Outcome {
   double first_token = 0;
   std::optional<double> median_gap;
+  std::vector<std::vector<TokenId>> answers;
 };
 
-Result<Timing> run(Model& model, const EngineConfig& config, int32_t vocabulary, const Load& load) {
-  std::vector<Request> requests(load.streams);
-  const TimePoint start = Clock::now();
-  for (int32_t id = 0; id < load.streams; ++id) {
-    requests[id] = {
-        .id = static_cast<RequestId>(id), .max_tokens = load.tokens, .queued_at = start};
-    requests[id].sampling.temperature = 0;
-    for (int32_t i = 0; i < load.prompt; ++i) {
-      requests[id].prompt.push_back(static_cast<TokenId>(mix_bits((id << 16) + i) % vocabulary));
-    }
+std::vector<TokenId> prompt_of(int32_t stream, int32_t length, int32_t vocabulary) {
+  std::vector<TokenId> prompt(length);
+  for (int32_t i = 0; i < length; ++i) {
+    prompt[i] = static_cast<TokenId>(mix_bits((stream << 16) + i) % vocabulary);
   }
+  return prompt;
+}
+
+Result<Outcome> run(Model& model, const EngineConfig& config, int32_t vocabulary,
+                    const Load& load) {
+  std::vector<Request> requests(load.streams);
+  for (int32_t id = 0; id < load.streams; ++id) {
+    requests[id].id = static_cast<RequestId>(id);
+    requests[id].prompt = prompt_of(id, load.prompt, vocabulary);
+    requests[id].max_tokens = load.tokens;
+    requests[id].sampling.temperature = 0;
+  }
+  const TimePoint start = Clock::now();
+  for (Request& request : requests) request.arrived_at = request.queued_at = start;
   Listener listener(load.streams);
   {
     Engine engine(config, model, listener);
@@ -66,9 +86,103 @@ Result<Timing> run(Model& model, const EngineConfig& config, int32_t vocabulary,
     for (size_t i = 1; i < times.size(); ++i) gaps.push_back(to_seconds(times[i] - times[i - 1]));
   }
   std::ranges::sort(gaps);
-  Timing timing{.first_token = to_seconds(listener.times[0][0] - start)};
-  if (!gaps.empty()) timing.median_gap = gaps[gaps.size() / 2];
-  return timing;
+  Outcome outcome{.first_token = to_seconds(listener.times[0][0] - start),
+                  .answers = std::move(listener.tokens)};
+  if (!gaps.empty()) outcome.median_gap = gaps[gaps.size() / 2];
+  return outcome;
+}
+
+// Random weights, which are the same for any options.
+struct LoadedModel {
+  Status load(const ModelConfig& config, const OpsConfig& sizes, const CudaOptions& options,
+              int32_t blocks) {
+    TAKT_ASSIGN_OR_RETURN(ops, make_cuda_ops(sizes, options));
+    TAKT_ASSIGN_OR_RETURN(model, Model::load(config, *dummy_checkpoint(), *ops, {}));
+    return ops->allocate_cache(blocks);
+  }
+
+  std::unique_ptr<Ops> ops;
+  std::unique_ptr<Model> model;
+};
+
+// Reads an answer back in one step, with no graph and no other step in flight, on cuBLAS and the
+// portable attention. FP8 keeps its own GEMM, so that both sides round their operands alike.
+class Reference {
+ public:
+  Status load(const Workload& workload, OpsConfig sizes, bool is_fp8) {
+    sizes.max_tokens = sizes.max_positions;
+    sizes.max_sequences = workload.decode_tokens;
+    sizes_ = sizes;
+    const CudaOptions options{.gemm = is_fp8 ? GemmChoice::kTakt : GemmChoice::kCublas,
+                              .fp8 = is_fp8,
+                              .portable_attention = true};
+    return loaded_.load(workload.model, sizes, options, blocks());
+  }
+
+  // The largest greedy_shortfall() among the answer's tokens.
+  Result<double> shortfall(std::vector<TokenId> prompt, std::span<const TokenId> answer) const {
+    const auto prompt_length = static_cast<int32_t>(prompt.size());
+    Step step{.tokens = std::move(prompt), .blocks = std::vector<BlockId>(blocks())};
+    step.tokens.insert(step.tokens.end(), answer.begin(), answer.end() - 1);
+    std::iota(step.blocks.begin(), step.blocks.end(), 0);
+    const auto length = static_cast<int32_t>(step.tokens.size());
+    step.segments.push_back({.token_count = length, .block_count = blocks()});
+    for (int32_t position = prompt_length; position <= length; ++position) {
+      step.samples.push_back({.row = position - 1, .position = position});
+    }
+    TAKT_ASSIGN_OR_RETURN(const std::vector<float> logits, loaded_.model->logits(step));
+    const auto width = static_cast<size_t>(sizes_.vocabulary_size);
+    double worst = 0;
+    for (size_t i = 0; i < answer.size(); ++i) {
+      worst = std::max(worst, greedy_shortfall({&logits[i * width], width}, answer[i]));
+    }
+    return worst;
+  }
+
+ private:
+  int32_t blocks() const { return divide_up(sizes_.max_positions, sizes_.block_size); }
+
+  OpsConfig sizes_;
+  LoadedModel loaded_;
+};
+
+std::vector<Load> loads_of(const Workload& workload) {
+  std::vector<Load> loads;
+  loads.reserve(workload.streams.size() + workload.prompts.size());
+  for (const int32_t streams : workload.streams) {
+    loads.push_back({streams, workload.decode_context, workload.decode_tokens});
+  }
+  for (const int32_t prompt : workload.prompts) loads.push_back({1, prompt, 1});
+  return loads;
+}
+
+// Prints the load's row. Returns the shortfall of its first and last streams.
+Result<double> measure(const Workload& workload, const Load& load, Model& model,
+                       const EngineConfig& config, const Reference& reference) {
+  const int32_t vocabulary = workload.model.vocabulary_size;
+  // The first use of a kernel loads it.
+  const Load warm_up{load.streams, load.prompt, 1};
+  TAKT_RETURN_IF_ERROR(run(model, config, vocabulary, warm_up).status());
+  TAKT_ASSIGN_OR_RETURN(const Outcome outcome, run(model, config, vocabulary, load));
+  double worst = 0;
+  for (const int32_t stream : std::set{0, load.streams - 1}) {
+    TAKT_ASSIGN_OR_RETURN(
+        const double shortfall,
+        reference.shortfall(prompt_of(stream, load.prompt, vocabulary), outcome.answers[stream]));
+    worst = std::max(worst, shortfall);
+  }
+  const auto timed = [&](std::optional<double> seconds) {
+    return workload.device.is_emulated() ? std::nullopt : seconds;
+  };
+  Row()
+      .number("streams", load.streams)
+      .number("prompt_tokens", load.prompt)
+      .number("output_tokens", load.tokens)
+      .number("shortfall", worst)
+      .number("first_token_seconds", timed(outcome.first_token))
+      .number("median_gap_seconds", timed(outcome.median_gap))
+      .print();
+  return worst;
 }
 
 }  // namespace
@@ -83,11 +197,11 @@ Status serve_model(const Workload& workload, const CudaOptions& options) {
                          divide_up(sizes.max_positions, sizes.block_size);
   sizes.max_tokens = std::min(kMaxStepTokens, blocks * sizes.block_size);
 
-  TAKT_ASSIGN_OR_RETURN(const auto ops, make_cuda_ops(sizes, options));
-  TAKT_ASSIGN_OR_RETURN(const auto model,
-                        Model::load(workload.model, *dummy_checkpoint(), *ops, {}));
-  TAKT_RETURN_IF_ERROR(ops->allocate_cache(blocks));
-  TAKT_RETURN_IF_ERROR(model->record_pass());
+  LoadedModel served;
+  TAKT_RETURN_IF_ERROR(served.load(workload.model, sizes, options, blocks));
+  TAKT_RETURN_IF_ERROR(served.model->record_pass());
+  Reference reference;
+  TAKT_RETURN_IF_ERROR(reference.load(workload, sizes, options.fp8));
   const EngineConfig config{.scheduler = {.num_blocks = blocks,
                                           .block_size = sizes.block_size,
                                           .max_num_seqs = sizes.max_sequences,
@@ -96,29 +210,15 @@ Status serve_model(const Workload& workload, const CudaOptions& options) {
                             .max_num_waiting_reqs = sizes.max_sequences,
                             .max_num_waiting_tokens = int64_t{blocks} * sizes.block_size};
 
-  std::vector<Load> loads;
-  loads.reserve(workload.streams.size() + workload.prompts.size());
-  for (const int32_t streams : workload.streams) {
-    loads.push_back({streams, workload.decode_context, workload.decode_tokens});
+  double worst = 0;
+  for (const Load& load : loads_of(workload)) {
+    TAKT_ASSIGN_OR_RETURN(const double shortfall,
+                          measure(workload, load, *served.model, config, reference));
+    worst = std::max(worst, shortfall);
   }
-  for (const int32_t prompt : workload.prompts) loads.push_back({1, prompt, 1});
-  for (const Load& load : loads) {
-    // The first use of a kernel loads it.
-    const Load warm_up{load.streams, load.prompt, 1};
-    TAKT_RETURN_IF_ERROR(run(*model, config, sizes.vocabulary_size, warm_up).status());
-    TAKT_ASSIGN_OR_RETURN(const Timing timing, run(*model, config, sizes.vocabulary_size, load));
-    const auto timed = [&](std::optional<double> seconds) {
-      return workload.device.is_emulated() ? std::nullopt : seconds;
-    };
-    Row()
-        .number("streams", load.streams)
-        .number("prompt_tokens", load.prompt)
-        .number("output_tokens", load.tokens)
-        .number("first_token_seconds", timed(timing.first_token))
-        .number("median_gap_seconds", timed(timing.median_gap))
-        .print();
-  }
-  return {};
+  if (worst <= (options.fp8 ? kMaxFp8Shortfall : kMaxShortfall)) return {};
+  return internal_error("a served token is not the reference's: its shortfall is " +
+                        std::to_string(worst));
 }
 
 }  // namespace takt::cuda

@@ -6,7 +6,7 @@
 #include "kernels/cuda/attention.h"
 #include "kernels/cuda/last_arrival.cuh"
 #include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/ptx/fp8_cache.cuh"
+#include "kernels/cuda/ptx/fp8.cuh"
 #include "kernels/cuda/ptx/mma.cuh"
 #include "kernels/cuda/ptx/scalar.cuh"
 #include "kernels/cuda/ptx/shared.cuh"
@@ -23,7 +23,7 @@ static_assert(kWarpRows == 16 && kWarpKeys == 16);
 
 // A stage is a tile of keys and then a tile of values.
 template <int kHeadSize>
-constexpr int kTileBytes = kAttentionKeys * kHeadSize * 2;
+constexpr int kTileBytes = kAttentionKeys* kHeadSize * 2;
 template <int kHeadSize>
 constexpr int kStageBytes = 2 * kTileBytes<kHeadSize>;
 

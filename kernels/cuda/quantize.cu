@@ -1,5 +1,6 @@
 #include "kernels/cuda/add_norm.cuh"
 #include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/ptx/fp8.cuh"
 #include "kernels/cuda/quantize.h"
 
 namespace takt::cuda {
@@ -9,19 +10,8 @@ constexpr float kLargestFp8 = 448;
 // Keeps the scale of a row of zeros, and its inverse, normal numbers.
 constexpr float kLeastSize = 0x1p-100F;
 
-// Rounds to nearest. PTX names the upper half of a pair first.
-__device__ uint32_t pack_fp8(const float* values, float factor) {
-  uint32_t four = 0;
-  asm("{\n"
-      ".reg .b16 low, high;\n"
-      "cvt.rn.satfinite.e4m3x2.f32 low, %2, %1;\n"
-      "cvt.rn.satfinite.e4m3x2.f32 high, %4, %3;\n"
-      "mov.b32 %0, {low, high};\n"
-      "}"
-      : "=r"(four)
-      : "f"(values[0] * factor), "f"(values[1] * factor), "f"(values[2] * factor),
-        "f"(values[3] * factor));
-  return four;
+__device__ uint32_t pack_scaled(const float* four, float factor) {
+  return pack_e4m3(four[0] * factor, four[1] * factor, four[2] * factor, four[3] * factor);
 }
 
 // Called by a whole block. A NaN does not count towards the scale, and stays a NaN.
@@ -42,7 +32,7 @@ __device__ void quantize_row(const RowsView& in, const Fp8Rows& out, int row) {
   for_each_vector(in.width, [&](int column) {
     const Values values = load_values(in.at<uint16_t>(row, column));
     *reinterpret_cast<uint2*>(out.data + (row * out.row_bytes()) + column) =
-        make_uint2(pack_fp8(values.data(), factor), pack_fp8(&values[4], factor));
+        make_uint2(pack_scaled(values.data(), factor), pack_scaled(&values[4], factor));
   });
 }
 

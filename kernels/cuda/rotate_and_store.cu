@@ -1,7 +1,7 @@
 #include <numbers>
 
 #include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/ptx/fp8_cache.cuh"
+#include "kernels/cuda/ptx/fp8.cuh"
 #include "kernels/cuda/row_kernels.h"
 #include "kernels/cuda/vector.cuh"
 

@@ -34,6 +34,10 @@ class Stage:
     obstacle: str | None = None  # why it cannot run here
     environment: dict[str, str] = field(default_factory=dict)
 
+    def is_called(self, name: str) -> bool:
+        """The name `op_suite` covers `op_suite.Wgmma`."""
+        return f"{self.name}.".startswith(f"{name}.")
+
 
 def find_tool(name: str) -> str | None:
     toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "bin"
@@ -46,6 +50,21 @@ def library_path() -> str:
     folders += [found for entry in sys.path for found in Path(entry).glob("nvidia/cu*/lib")]
     folders.append(ROOT / "lib")
     return ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), *map(str, folders)]))
+
+
+def list_suites(program: Path, pattern: str) -> dict[str, str]:
+    """A filter for each suite of the tests that match, and for each GEMM that it runs on."""
+    listing = subprocess.check_output(
+        [program, "--gtest_list_tests", f"--gtest_filter={pattern}"],
+        env=os.environ | {"LD_LIBRARY_PATH": library_path()},
+        text=True,
+    )
+    suites: dict[str, list[str]] = {}
+    for suite, tests in re.findall(r"^(\S+)\.\n((?:  .*\n)+)", listing, re.MULTILINE):
+        for test in re.findall(r"^  (?!DISABLED_)(\S+)", tests, re.MULTILINE):
+            name = ".".join([suite.split("/")[-1], *test.split("/")[1:]])
+            suites.setdefault(name, []).append(f"{suite}.{test}")
+    return {name: ":".join(tests) for name, tests in suites.items()}
 
 
 def plan(programs: Path, out: Path, device: Json) -> list[Stage]:
@@ -61,8 +80,6 @@ def plan(programs: Path, out: Path, device: Json) -> list[Stage]:
         return Stage(name, seconds, [str(programs / BENCH), name, *more], obstacle)
 
     def tests(pattern: str) -> list[str]:
-        # On the emulator, the test suite has already run the rest.
-        pattern = "*Embed*:CudaGraphs.APadded*" if emulated else pattern
         return [str(programs / TESTS), f"--gtest_filter={pattern}"]
 
     def sanitize(tool: str) -> Stage:
@@ -70,6 +87,9 @@ def plan(programs: Path, out: Path, device: Json) -> list[Stage]:
         chosen = tests("*OpSuite*:CudaGraphs*:Wgmma.*:*Attention.*:Fp8Cache.*-*/cublas")
         return Stage(tool, 60, prefix + chosen, no_sanitizer)
 
+    # A kernel's fault fails every later test of its process, so each suite has its own. On the
+    # emulator, CTest has already run the rest.
+    suites = list_suites(programs / TESTS, "*Embed*:CudaGraphs.APadded*" if emulated else "*")
     self_check = bench("self_check", 45, not_hopper)
     self_check.environment = {"TAKT_EMULATOR_SELF_CHECK": "1"}
     torch = [sys.executable, str(Path(__file__).with_name("torch_attention.py"))]
@@ -77,7 +97,7 @@ def plan(programs: Path, out: Path, device: Json) -> list[Stage]:
     own_path = {"LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
     no_torch = "PyTorch cannot run on the emulator" if emulated else None
     return [
-        Stage("op_suite", 120, tests("*")),
+        *(Stage(f"op_suite.{name}", 45, tests(chosen)) for name, chosen in suites.items()),
         self_check,
         bench("serve", 90),
         bench("gemm", 90),
@@ -144,6 +164,8 @@ def run(stage: Stage, seconds: float, log: Path) -> Json:
         result |= {"status": "skipped", "reason": other[-1]}
     elif code != 0:
         result |= {"status": "failed", "reason": f"exit code {code}"}
+    elif result.get("tests_passed") == 0 and "[  SKIPPED ]" in output:
+        result |= {"status": "skipped", "reason": "none of its tests applies to this GPU"}
     elif not rows and not result.get("tests_passed"):
         result |= {"status": "failed", "reason": "it checked nothing"}
     if result["status"] != "passed":
@@ -206,21 +228,22 @@ def check(programs: Path, out: Path, budget: float, chosen: list[str] | None) ->
         sys.exit("\n".join([f"gpu-check: cannot start: {found['reason']}", *found["output"]]))
     device, model = found["rows"]
     stages = plan(programs, out, device)
-    names = [stage.name for stage in stages]
-    if unknown := set(chosen or []) - set(names):
-        sys.exit(f"gpu-check: no stage is called {min(unknown)}; choose from {', '.join(names)}")
+    for name in chosen or []:
+        if not any(stage.is_called(name) for stage in stages):
+            names = ", ".join(stage.name for stage in stages)
+            sys.exit(f"gpu-check: no stage is called {name}; choose from {names}")
 
     results: Json = {}
     report = {"format_version": FORMAT_VERSION, "device": device, "model": model, "stages": results}
     print(device["name"] + (": nothing is timed" if device["evidence"] == "emulated" else ""))
     for stage in stages:
-        if chosen and stage.name not in chosen:
+        if chosen and not any(map(stage.is_called, chosen)):
             continue
         save(report, out)
         limit = budget if chosen or device["evidence"] == "emulated" else stage.seconds
         result = results[stage.name] = run(stage, min(limit, end - time.monotonic()), log)
         remark = result.get("reason") or headline(stage.name, result["rows"])
-        print(f"{stage.name:16} {result['status']:10} {remark}".rstrip(), flush=True)
+        print(f"{stage.name:32} {result['status']:10} {remark}".rstrip(), flush=True)
     save(report, out)
     print(f"The results are in {out}")
     return int(any(result["status"] not in ("passed", "skipped") for result in results.values()))

@@ -120,9 +120,10 @@ def test_self_check_replaces_only_a_faulting_gemm(serve, tmp_path, broken):
     server = serve(TINY, "--device=cuda", launcher=EMULATE, env=env)
     assert ("; using cuBLAS" if broken else "against cuBLAS: the results agree") in server.log
     assert ("cuBLAS GEMM" if broken else "wgmma GEMM") in server.log
+    assert "portable attention against the host: the results agree" in server.log
     assert server.metric("kernel_fallback", "gemm") == bool(broken)
     assert server.metric("kernel_fallback", "attention") == 0
-    assert len(list((tmp_path / "takt/self-check").iterdir())) == (1 if broken else 2)
+    assert len(list((tmp_path / "takt/self-check").iterdir())) == (2 if broken else 3)
     reference = REFERENCE["tiny"]
     check_against_transformers(server, reference["prompts"][0], reference["bound"], 2)
 

@@ -74,8 +74,7 @@ class Sequences {
     int32_t blocks = 0;
     for (const auto& table : tables_) blocks += static_cast<int32_t>(table.size());
     rig_.start(blocks);
-    rig_.write_nan(nan_);
-    fill_cache_with_nan(blocks);
+    rig_.poison_cache(nan_, 0, blocks);
   }
 
   // Grows a sequence without attending, which keeps long contexts cheap.
@@ -120,19 +119,6 @@ class Sequences {
   }
 
  private:
-  void fill_cache_with_nan(int32_t blocks) {
-    const int32_t size = config_.block_size;
-    for (BlockId block = 0; block < blocks;) {
-      Step step;
-      for (; block < blocks && std::ssize(step.tokens) + size <= config_.max_tokens; ++block) {
-        add_segment(step, rig_.random_tokens(size), 0, std::array{block}, size);
-      }
-      rig_.run(step, [&] {
-        for (const int32_t layer : {0, 1}) rig_.ops().rotate_and_store(nan_, layer, {});
-      });
-    }
-  }
-
   Step prepare(const std::vector<Chunk>& chunks) {
     Step step;
     for (const auto [sequence, tokens] : chunks) {

@@ -99,6 +99,24 @@ void Rig::write(const Buffer& buffer, const Table& values, int32_t rows) {
 
 void Rig::write_nan(const Buffer& buffer) { write(buffer, Table(0, buffer.width)); }
 
+void Rig::poison_cache(const Buffer& qkv, BlockId first, int32_t count) {
+  const int32_t size = config_.block_size;
+  const int32_t blocks_at_once = std::min(config_.max_tokens / size, config_.max_sequences);
+  TAKT_CHECK(blocks_at_once > 0);
+  write_nan(qkv);
+  for (int32_t done = 0; done < count;) {
+    Step step;
+    for (; done < count && std::ssize(step.segments) < blocks_at_once; ++done) {
+      add_segment(step, std::vector<TokenId>(size), 0, std::array{first + done}, size);
+    }
+    run(step, [&] {
+      for (int32_t layer = 0; layer < config_.layers; ++layer) {
+        ops_->rotate_and_store(qkv, layer, {});
+      }
+    });
+  }
+}
+
 Table Rig::read(const Buffer& buffer, int32_t rows) {
   Table values(rows, buffer.width, kNan);
   must(ops_->read(buffer, values.values));

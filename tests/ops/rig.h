@@ -45,6 +45,9 @@ class Rig {
   // Writes the first `rows` rows, or all of `values`, and NaN in the rest of the buffer.
   void write(const Buffer& buffer, const reference::Table& values, int32_t rows = -1);
   void write_nan(const Buffer& buffer);
+  // Stores NaN in every slot of these blocks, in every layer. A real GPU's fresh memory is mostly
+  // zeros, which would hide a read of an unwritten slot. Overwrites `qkv`.
+  void poison_cache(const Buffer& qkv, BlockId first, int32_t count);
   reference::Table read(const Buffer& buffer, int32_t rows);
 
   // One sequence's first tokens, with samples after the last few.

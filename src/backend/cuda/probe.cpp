@@ -5,6 +5,7 @@
 #include <functional>
 #include <limits>
 #include <memory>
+#include <numeric>
 
 #include "kernels/cuda/rows.h"
 #include "src/backend/cuda/device.h"
@@ -41,7 +42,8 @@ class Bench {
     config.head_size = shapes.head_size;
     config.vocabulary_size = kRandomRows;
     config.norm_epsilon = 1e-9F;
-    config.rope_frequencies.assign(shapes.head_size / 2, 0.01F);
+    config.rope_frequencies.assign(shapes.head_size / 2,
+                                   0);  // a key then depends on its token alone
     config.block_size = shapes.block_size;
     config_ = config;
     TAKT_ASSIGN_OR_RETURN(ops_, make_cuda_ops(config, options));
@@ -132,58 +134,35 @@ class Bench {
   bool is_timed_ = false;
 };
 
+// Without the top bit of its exponent, no code is NaN and none is above 1.875.
+Tensor random_fp8(uint64_t seed, int32_t rows, int32_t columns) {
+  constexpr int32_t kBlock = 128;
+  const auto words =
+      std::make_shared<std::vector<uint64_t>>(divide_up<int64_t>(int64_t{rows} * columns, 8));
+  const auto draw = [&] { return mix_bits(seed += kGoldenGamma); };
+  for (uint64_t& word : *words) word = draw() & 0xbfbfbfbfbfbfbfbf;
+  TensorScales scales{
+      .block_rows = kBlock, .block_columns = kBlock, .blocks_across = divide_up(columns, kBlock)};
+  scales.values.resize(static_cast<size_t>(divide_up(rows, kBlock)) * scales.blocks_across);
+  for (float& scale : scales.values) scale = static_cast<float>(1 + (draw() % 8)) / 128;
+  return {.type = DataType::kFp8,
+          .rows = rows,
+          .columns = columns,
+          .data = {words, reinterpret_cast<const std::byte*>(words->data())},
+          .scales = std::make_shared<TensorScales>(std::move(scales))};
+}
+
+Result<Tensor> random_part(Bench& bench, const ProbeMatrix& matrix, uint64_t part) {
+  if (matrix.is_stored_in_fp8) return random_fp8(part, matrix.outputs, matrix.inputs);
+  return bench.random("part " + std::to_string(part), matrix.outputs, matrix.inputs);
+}
+
 Result<Matrix> pack(Bench& bench, const ProbeMatrix& matrix) {
-  TAKT_ASSIGN_OR_RETURN(const Tensor first, bench.random("first", matrix.outputs, matrix.inputs));
+  TAKT_ASSIGN_OR_RETURN(const Tensor first, random_part(bench, matrix, 1));
   if (matrix.kind == ProbeMatrix::Kind::kHead) return bench.ops().pack_table(first);
   if (matrix.kind == ProbeMatrix::Kind::kLinear) return bench.ops().pack({&first, 1});
-  TAKT_ASSIGN_OR_RETURN(const Tensor second, bench.random("second", matrix.outputs, matrix.inputs));
+  TAKT_ASSIGN_OR_RETURN(const Tensor second, random_part(bench, matrix, 2));
   return bench.ops().pack_gated(first, second);
-}
-
-Status store_keys(Bench& bench, const Step& step) {
-  const auto pass = [&] {
-    for (int32_t layer = 0; layer < bench.config().layers; ++layer) {
-      bench.fill_input();
-      bench.ops().rotate_and_store(bench.in(), layer, {});
-    }
-  };
-  return bench.run(step, pass).status();
-}
-
-Result<Measurement> measure_attention(const CudaOptions& options, const ProbeShapes& shapes,
-                                      const AttentionCase& batch) {
-  const int64_t cache_bytes =
-      int64_t{4} * batch.sequences * batch.context * shapes.kv_heads * shapes.head_size;
-  Bench bench;
-  TAKT_RETURN_IF_ERROR(
-      bench.initialise(options, shapes,
-                       {.layers = copies_to_stay_cold(cache_bytes),
-                        .max_tokens = std::max(batch.sequences * batch.tokens, kFillTokens),
-                        .max_sequences = batch.sequences,
-                        .max_positions = batch.context},
-                       (shapes.heads + (2 * shapes.kv_heads)) * shapes.head_size));
-  Ops& ops = bench.ops();
-  TAKT_ASSIGN_OR_RETURN(
-      const Buffer out,
-      ops.allocate(Rows::kTokens, shapes.heads * shapes.head_size, Precision::kWorking));
-  TAKT_RETURN_IF_ERROR(
-      ops.allocate_cache(batch.sequences * divide_up(batch.context, shapes.block_size)));
-
-  const int32_t cached = batch.context - batch.tokens;
-  Step step;
-  for (int32_t sequence = 0; sequence < batch.sequences; ++sequence) {
-    for (int32_t position = 0; position < cached; position += kFillTokens) {
-      Step chunk;
-      bench.add_segment(chunk, sequence, batch.sequences, position,
-                        std::min(kFillTokens, cached - position));
-      TAKT_RETURN_IF_ERROR(store_keys(bench, chunk));
-    }
-    bench.add_segment(step, sequence, batch.sequences, cached, batch.tokens);
-  }
-  TAKT_RETURN_IF_ERROR(store_keys(bench, step));
-  return bench.measure(step, out, [&](int32_t launch) {
-    ops.attend(bench.in(), launch % bench.config().layers, out);
-  });
 }
 
 double row_disagreement(std::span<const float> found, std::span<const float> reference,
@@ -204,6 +183,139 @@ double row_disagreement(std::span<const float> found, std::span<const float> ref
   }
   return worst / kElementTolerance;
 }
+
+// One token's attention in double precision. `rows` has each token id's queries, keys and values.
+std::vector<float> attend_on_host(const OpsConfig& config, std::span<const float> rows,
+                                  std::span<const TokenId> context) {
+  const auto size = static_cast<size_t>(config.head_size);
+  const auto head_of = [&](TokenId token, int32_t head) {
+    const size_t heads = config.heads + (2 * config.kv_heads);
+    return rows.subspan(((token * heads) + head) * size, size);
+  };
+  std::vector<float> out;
+  for (int32_t head = 0; head < config.heads; ++head) {
+    const std::span<const float> query = head_of(context.back(), head);
+    const int32_t key_head = config.heads + (head / (config.heads / config.kv_heads));
+    std::vector<double> sums(size);
+    double total = 0;
+    for (const TokenId token : context) {
+      const double score =
+          std::inner_product(query.begin(), query.end(), head_of(token, key_head).begin(), 0.0);
+      const double weight = std::exp(score / std::sqrt(config.head_size));
+      const std::span<const float> value = head_of(token, key_head + config.kv_heads);
+      for (size_t i = 0; i < size; ++i) sums[i] += weight * value[i];
+      total += weight;
+    }
+    for (const double sum : sums) out.push_back(static_cast<float>(sum / total));
+  }
+  return out;
+}
+
+// A batch whose sequences are all the same length.
+class AttentionBench {
+ public:
+  explicit AttentionBench(const AttentionCase& batch) : batch_(batch), contexts_(batch.sequences) {}
+
+  Status initialise(const CudaOptions& options, const ProbeShapes& shapes) {
+    const int64_t cache_bytes =
+        int64_t{4} * batch_.sequences * batch_.context * shapes.kv_heads * shapes.head_size;
+    const int32_t blocks = divide_up(batch_.context, shapes.block_size);
+    TAKT_RETURN_IF_ERROR(
+        bench_.initialise(options, shapes,
+                          {.layers = copies_to_stay_cold(cache_bytes),
+                           .max_tokens = std::max(batch_.sequences * batch_.tokens, kFillTokens),
+                           .max_sequences = batch_.sequences,
+                           .max_positions = std::max(blocks * shapes.block_size, kRandomRows)},
+                          (shapes.heads + (2 * shapes.kv_heads)) * shapes.head_size));
+    TAKT_ASSIGN_OR_RETURN(
+        out_, ops().allocate(Rows::kTokens, shapes.heads * shapes.head_size, Precision::kWorking));
+    TAKT_RETURN_IF_ERROR(ops().allocate_cache(
+        std::max(batch_.sequences * blocks, divide_up(kRandomRows, shapes.block_size))));
+    TAKT_RETURN_IF_ERROR(read_every_token());
+    return poison_last_blocks(blocks);
+  }
+
+  Result<Measurement> measure(bool is_fp8) {
+    const int32_t cached = batch_.context - batch_.tokens;
+    Step step;
+    for (int32_t sequence = 0; sequence < batch_.sequences; ++sequence) {
+      for (int32_t position = 0; position < cached; position += kFillTokens) {
+        Step chunk;
+        extend(chunk, sequence, std::min(kFillTokens, cached - position));
+        TAKT_RETURN_IF_ERROR(store_random(chunk));
+      }
+      extend(step, sequence, batch_.tokens);
+    }
+    TAKT_RETURN_IF_ERROR(store_random(step));
+    const auto attend = [&](int32_t launch) {
+      ops().attend(bench_.in(), launch % bench_.config().layers, out_);
+    };
+    TAKT_ASSIGN_OR_RETURN(Measurement measured, bench_.measure(step, out_, attend));
+    for (const int32_t sequence : {0, batch_.sequences - 1}) {
+      const auto width = static_cast<size_t>(out_.width);
+      const auto row = static_cast<size_t>(((sequence + 1) * batch_.tokens) - 1);
+      const double error =
+          row_disagreement(std::span(measured.values).subspan(row * width, width),
+                           attend_on_host(bench_.config(), rows_, contexts_[sequence]), is_fp8);
+      measured.host_disagreement = std::max(measured.host_disagreement, error);
+    }
+    return measured;
+  }
+
+ private:
+  Ops& ops() { return bench_.ops(); }
+
+  Status read_every_token() {
+    static_assert(kRandomRows <= kFillTokens);
+    Step step;
+    bench_.add_segment(step, 0, 1, 0, kRandomRows);
+    std::iota(step.tokens.begin(), step.tokens.end(), 0);
+    TAKT_RETURN_IF_ERROR(bench_.run(step, [&] { bench_.fill_input(); }).status());
+    rows_.resize(step.tokens.size() * bench_.in().width);
+    return ops().read(bench_.in(), rows_);
+  }
+
+  // Fresh memory is mostly zeros, which would hide a read past the end of a sequence.
+  Status poison_last_blocks(int32_t blocks) {
+    const int32_t size = bench_.config().block_size;
+    const std::vector nans(static_cast<size_t>(size) * bench_.in().width,
+                           std::numeric_limits<float>::quiet_NaN());
+    TAKT_RETURN_IF_ERROR(ops().write(bench_.in(), nans));
+    for (int32_t sequence = 0; sequence < batch_.sequences; ++sequence) {
+      Step step;
+      bench_.add_segment(step, sequence, batch_.sequences, (blocks - 1) * size, size);
+      TAKT_RETURN_IF_ERROR(bench_.run(step, [&] { store_in_every_layer(); }).status());
+    }
+    return {};
+  }
+
+  void extend(Step& step, int32_t sequence, int32_t tokens) {
+    std::vector<TokenId>& context = contexts_[sequence];
+    bench_.add_segment(step, sequence, batch_.sequences, static_cast<int32_t>(context.size()),
+                       tokens);
+    context.insert(context.end(), step.tokens.end() - tokens, step.tokens.end());
+  }
+
+  Status store_random(const Step& step) {
+    const auto pass = [&] {
+      bench_.fill_input();
+      store_in_every_layer();
+    };
+    return bench_.run(step, pass).status();
+  }
+
+  void store_in_every_layer() {
+    for (int32_t layer = 0; layer < bench_.config().layers; ++layer) {
+      ops().rotate_and_store(bench_.in(), layer, {});
+    }
+  }
+
+  AttentionCase batch_;
+  Bench bench_;
+  Buffer out_;
+  std::vector<float> rows_;
+  std::vector<std::vector<TokenId>> contexts_;
+};
 
 }  // namespace
 
@@ -270,7 +382,9 @@ Result<std::vector<Measurement>> probe_attention(const CudaOptions& options,
                                                  std::span<const AttentionCase> cases) {
   std::vector<Measurement> measurements;
   for (const AttentionCase& batch : cases) {
-    TAKT_ASSIGN_OR_RETURN(measurements.emplace_back(), measure_attention(options, shapes, batch));
+    AttentionBench bench(batch);
+    TAKT_RETURN_IF_ERROR(bench.initialise(options, shapes));
+    TAKT_ASSIGN_OR_RETURN(measurements.emplace_back(), bench.measure(options.fp8_cache));
   }
   return measurements;
 }
@@ -284,6 +398,14 @@ double disagreement(const Measurement& found, const Measurement& reference, bool
                                              {&reference.values[first], width}, is_fp8));
   }
   return worst;
+}
+
+double greedy_shortfall(std::span<const float> logits, TokenId token) {
+  const double mean =
+      std::accumulate(logits.begin(), logits.end(), 0.0) / static_cast<double>(logits.size());
+  if (!std::isfinite(mean)) return std::numeric_limits<double>::infinity();
+  const double largest = std::ranges::max(logits);
+  return logits[token] == largest ? 0 : (largest - logits[token]) / (largest - mean);
 }
 
 }  // namespace takt::cuda

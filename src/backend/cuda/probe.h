@@ -35,6 +35,7 @@ struct ProbeMatrix {
   Kind kind = Kind::kLinear;
   int32_t outputs = 0;
   int32_t inputs = 0;
+  bool is_stored_in_fp8 = false;  // as in a checkpoint with a scale for each 128 x 128
 
   int32_t weight_rows() const { return kind == Kind::kGated ? 2 * outputs : outputs; }
   // How many copies of it are read in turn, so that none is found in L2.
@@ -55,6 +56,9 @@ struct Measurement {
   int32_t width = 0;
   // The mean of launches that follow each other. The emulator's time means nothing, so it has none.
   std::optional<double> seconds;
+  // For attention: the disagreement() of the first and last sequence's newest token with a
+  // reference that the host computes.
+  double host_disagreement = 0;
 };
 
 // One measurement for each token count, or for each case.
@@ -69,5 +73,10 @@ Result<std::vector<Measurement>> probe_attention(const CudaOptions& options,
 // wrong. A value that is not finite gives infinity. `is_fp8` is for an FP8 product beside a bf16
 // one.
 double disagreement(const Measurement& found, const Measurement& reference, bool is_fp8);
+
+// How far a greedy token's logit is below a reference's largest, in units of the largest's lead
+// over the mean: 0 for the reference's own choice, and about 1 for a token picked blindly. Infinity
+// if a logit is not finite.
+double greedy_shortfall(std::span<const float> logits, TokenId token);
 
 }  // namespace takt::cuda

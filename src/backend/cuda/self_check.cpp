@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <fstream>
 #include <iostream>
+#include <utility>
 
 #include "src/backend/cuda/child_process.h"
 #include "src/backend/cuda/device.h"
@@ -25,9 +26,17 @@ constexpr std::array kShapeFields = {&ProbeShapes::layers,       &ProbeShapes::h
                                      &ProbeShapes::intermediate, &ProbeShapes::heads,
                                      &ProbeShapes::kv_heads,     &ProbeShapes::head_size,
                                      &ProbeShapes::vocabulary,   &ProbeShapes::block_size};
-constexpr std::array kOptionFields = {&CudaOptions::deterministic, &CudaOptions::fp8};
+constexpr std::array kOptionFields = {&CudaOptions::deterministic, &CudaOptions::fp8,
+                                      &CudaOptions::fp8_cache};
 // The kernel's name comes before the fields, and the GEMM table's path after them.
 constexpr size_t kArguments = kShapeFields.size() + kOptionFields.size() + 2;
+
+using Judgement = Verdict (*)(const CudaOptions&, const ProbeShapes&, bool is_emulated);
+constexpr std::array<std::pair<std::string_view, Judgement>, 4> kJudgements = {
+    {{"gemm", cuda::judge_gemm},
+     {"stored-fp8", cuda::judge_stored_fp8},
+     {"portable", cuda::judge_portable},
+     {"attention", cuda::judge_attention}}};
 
 std::string variable(const char* name) {
   const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing sets any
@@ -36,7 +45,7 @@ std::string variable(const char* name) {
 
 // Changes whenever the file is replaced.
 std::string identity_of(const path& file) {
-  struct stat about{};
+  struct stat about {};
   if (stat(file.c_str(), &about) != 0) return "";
   return std::to_string(about.st_size) + " " + std::to_string(about.st_mtim.tv_sec) + "." +
          std::to_string(about.st_mtim.tv_nsec);
@@ -120,6 +129,45 @@ std::string obstacle_to_cublas(const CudaOptions& options) {
   return options.deterministic ? "deterministic: true" : "";
 }
 
+Status check_gemm(const Checker& checker, bool is_stored_in_fp8, SelfCheckReport& report) {
+  const std::string obstacle = obstacle_to_cublas(report.options);
+  TAKT_ASSIGN_OR_RETURN(const Verdict gemm, checker.verdict("gemm"));
+  TAKT_ASSIGN_OR_RETURN(report.gemm_gave_way,
+                        weigh(gemm, "the wgmma GEMM", "cuBLAS", obstacle, report));
+  if (is_stored_in_fp8 && !report.gemm_gave_way) {
+    TAKT_ASSIGN_OR_RETURN(const Verdict stored, checker.verdict("stored-fp8"));
+    // cuBLAS takes the weights in bf16, and a timing must not decide whether the model fits.
+    const bool stays = obstacle.empty() && stored.kind == Verdict::Kind::kSlower;
+    TAKT_ASSIGN_OR_RETURN(report.gemm_gave_way,
+                          weigh(stored, "the GEMM on FP8 weights", "cuBLAS",
+                                stays ? "twice the memory for weights" : obstacle, report));
+  }
+  if (report.gemm_gave_way) {
+    report.options.gemm = GemmChoice::kCublas;
+    report.options.gemm_table.reset();
+  }
+  return {};
+}
+
+Status check_attention(const Checker& checker, int32_t block_size, SelfCheckReport& report) {
+  TAKT_ASSIGN_OR_RETURN(const Verdict portable, checker.verdict("portable"));
+  if (portable.kind == Verdict::Kind::kWrong) {
+    return internal_error("self-check of portable attention against the host: " + portable.reason +
+                          "; no other kernel can take its place");
+  }
+  TAKT_RETURN_IF_ERROR(weigh(portable, "portable attention", "the host", "", report).status());
+
+  if (report.options.fp8_cache || block_size < 64) return {};  // only the portable kernel will run
+  TAKT_ASSIGN_OR_RETURN(const Verdict hopper, checker.verdict("attention"));
+  // The two kernels round differently, and a timing must not decide an answer's bits.
+  const bool stays = report.options.deterministic && hopper.kind == Verdict::Kind::kSlower;
+  TAKT_ASSIGN_OR_RETURN(report.attention_gave_way,
+                        weigh(hopper, "Hopper attention", "the portable kernel",
+                              stays ? "deterministic: true" : "", report));
+  if (report.attention_gave_way) report.options.portable_attention = true;
+  return {};
+}
+
 }  // namespace
 
 path default_self_check_cache() {
@@ -138,23 +186,8 @@ Result<SelfCheckReport> self_check(const ModelConfig& model, int32_t block_size,
     return report;
   }
   const Checker checker(device, cuda::probe_shapes(model, block_size), options, config);
-
-  TAKT_ASSIGN_OR_RETURN(const Verdict gemm, checker.verdict("gemm"));
-  TAKT_ASSIGN_OR_RETURN(report.gemm_gave_way, weigh(gemm, "the wgmma GEMM", "cuBLAS",
-                                                    obstacle_to_cublas(options), report));
-  if (report.gemm_gave_way) {
-    report.options.gemm = GemmChoice::kCublas;
-    report.options.gemm_table.reset();
-  }
-
-  if (options.fp8_cache || block_size < 64) return report;  // only the portable kernel will run
-  TAKT_ASSIGN_OR_RETURN(const Verdict attention, checker.verdict("attention"));
-  // The two kernels round differently, and a timing must not decide an answer's bits.
-  const bool stays = options.deterministic && attention.kind == Verdict::Kind::kSlower;
-  TAKT_ASSIGN_OR_RETURN(report.attention_gave_way,
-                        weigh(attention, "Hopper attention", "the portable kernel",
-                              stays ? "deterministic: true" : "", report));
-  if (report.attention_gave_way) report.options.portable_attention = true;
+  TAKT_RETURN_IF_ERROR(check_gemm(checker, model.stored_in_fp8, report));
+  TAKT_RETURN_IF_ERROR(check_attention(checker, block_size, report));
   return report;
 }
 
@@ -173,9 +206,12 @@ int self_check_child(std::span<const std::string> arguments) {
   for (const auto field : kOptionFields) options.*field = *next++ == "1";
   if (!next->empty()) options.gemm_table = *next;
 
-  const auto judge = arguments[0] == "gemm" ? cuda::judge_gemm : cuda::judge_attention;
-  std::cout << judge(options, shapes, device->is_emulated()).to_text() << std::flush;
-  return 0;
+  for (const auto& [name, judge] : kJudgements) {
+    if (name != arguments[0]) continue;
+    std::cout << judge(options, shapes, device->is_emulated()).to_text() << std::flush;
+    return 0;
+  }
+  return 2;
 }
 
 }  // namespace takt

@@ -44,6 +44,10 @@ class Judge {
 };
 
 Verdict judge_gemm(const CudaOptions& options, const ProbeShapes& shapes, bool is_emulated);
+// The same for the layers' matrices as an FP8 checkpoint stores them, which cuBLAS gets widened.
+Verdict judge_stored_fp8(const CudaOptions& options, const ProbeShapes& shapes, bool is_emulated);
+// The portable kernel against the host, and then the Hopper kernel against the portable one.
+Verdict judge_portable(const CudaOptions& options, const ProbeShapes& shapes, bool is_emulated);
 Verdict judge_attention(const CudaOptions& options, const ProbeShapes& shapes, bool is_emulated);
 
 }  // namespace takt::cuda

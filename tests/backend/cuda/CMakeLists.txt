@@ -4,7 +4,7 @@ takt_test(cuda_device SOURCES device_test.cpp LIBRARIES takt_backend_cuda CUDA::
 
 takt_test(cuda EMULATED
   SOURCES attention_test.cpp fp8_agreement_test.cpp gemm_test.cpp kernels_test.cpp ops_test.cpp
-          graphs_test.cpp self_check_test.cpp
+          graphs_test.cpp large_head_test.cpp self_check_test.cpp
   LIBRARIES takt_backend_cuda takt_kernels_cuda takt_op_suite takt_logit_suite ${CMAKE_DL_LIBS})
 add_dependencies(cuda_test takt_emulator)
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numeric>
 #include <string>
 #include <vector>
 
@@ -33,8 +34,8 @@ struct Chunk {
   int32_t tokens;
 };
 
-// Sequences in a cache whose other slots hold NaN, as fresh memory does on the emulator. Their
-// rows depend on the layout and the lengths alone.
+// Sequences whose blocks hold NaN in every slot that they have not written. Their rows depend on
+// the layout and the lengths alone.
 class Sequences {
  public:
   Sequences(const CudaOptions& options, Layout layout, const std::vector<int32_t>& lengths,
@@ -54,6 +55,7 @@ class Sequences {
       outputs_.emplace_back(lengths[i], out_.width);
     }
     rig_.start(blocks);
+    rig_.poison_cache(qkv_, first_block, blocks - first_block);
   }
 
   // A position's keys and then its values, before they are stored.
@@ -123,9 +125,8 @@ class Sequences {
     config.kv_heads = layout.kv_heads;
     config.block_size = layout.block_size;
     if (!layout.rotates) std::ranges::fill(config.rope_frequencies, 0);
-    config.max_positions = std::ranges::max(lengths);
-    config.max_tokens = 0;
-    for (const int32_t length : lengths) config.max_tokens += length;
+    config.max_positions = std::max(std::ranges::max(lengths), layout.block_size);
+    config.max_tokens = std::max(std::reduce(lengths.begin(), lengths.end()), layout.block_size);
     return config;
   }
 

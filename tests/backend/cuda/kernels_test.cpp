@@ -30,6 +30,7 @@ void check_attention(OpsConfig config, int32_t context, int32_t tokens, BlockId 
   std::vector<BlockId> table(blocks_for(config.max_positions, config.block_size));
   std::iota(table.rbegin(), table.rend(), first_block);
   rig.start(table.front() + 1);
+  rig.poison_cache(qkv, table.back(), 1);  // the only block with slots that stay unwritten
 
   reference::Context stored(config);
   const auto extend = [&](int32_t position, int32_t count) {

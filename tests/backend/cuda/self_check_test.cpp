@@ -4,6 +4,7 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <cmath>
 #include <cstdlib>
 
@@ -31,6 +32,14 @@ TEST(Judge, ToleratesRoundingAndNoise) {
   EXPECT_EQ(judge({1, -1, 100, 100}, 1.6), Kind::kSlower);
   EXPECT_EQ(judge({1.2F, -1, 100, 100}, 0.1), Kind::kWrong);
   EXPECT_EQ(judge({1, -1, NAN, 100}, 1), Kind::kWrong);
+}
+
+TEST(GreedyShortfall, SeparatesANearTieFromABlindPick) {
+  const std::vector<float> logits = {4, 3.5, 0, -7.5};
+  EXPECT_EQ(greedy_shortfall(logits, 0), 0);
+  EXPECT_EQ(greedy_shortfall(logits, 1), 0.125);
+  EXPECT_EQ(greedy_shortfall(logits, 2), 1);
+  EXPECT_EQ(greedy_shortfall(std::vector<float>{4, NAN}, 0), INFINITY);
 }
 
 class SelfCheck : public testing::Test {
@@ -66,6 +75,49 @@ TEST_F(SelfCheck, TheProbesSeeADifferenceAsSmallAsFp8s) {
   EXPECT_LT(disagreement(fp8, bf16, true), 1);
 }
 
+// The host's reference is close enough to tell the FP8 cache's rounding from bf16's.
+TEST_F(SelfCheck, DecodeAttentionIsComparedWithTheHost) {
+  const auto error = [&](const CudaOptions& options) {
+    const std::array cases = {AttentionCase{.sequences = 2, .tokens = 1, .context = 270}};
+    return must(probe_attention(options, probe_shapes(model, 64), cases))[0].host_disagreement;
+  };
+  const double bf16 = error({});
+  EXPECT_TRUE(bf16 > 0 && bf16 < 0.2) << bf16;
+  const double fp8 = error({.fp8_cache = true});
+  EXPECT_TRUE(fp8 > 0.1 && fp8 < 0.5) << fp8;
+}
+
+TEST_F(SelfCheck, WrongPortableAttentionIsFatal) {
+  child_does("portable", "echo wrong:it differs");
+  EXPECT_TRUE(check({.fp8_cache = true})
+                  .status()
+                  .message()
+                  .ends_with("the host: it differs; no other kernel can take its place"));
+}
+
+TEST_F(SelfCheck, TheProbeOfAnFp8CheckpointRunsTheFp8Gemm) {
+  const ProbeShapes shapes = probe_shapes(model, 64);
+  const ProbeMatrix matrix{.outputs = 200, .inputs = 300, .is_stored_in_fp8 = true};
+  const auto product = [&](GemmChoice gemm) {
+    return must(probe_gemm({.gemm = gemm}, shapes, matrix, std::vector{9}))[0];
+  };
+  EXPECT_GT(disagreement(product(GemmChoice::kAuto), product(GemmChoice::kCublas), false), 1);
+  const Kind kind = judge_stored_fp8({}, shapes, true).kind;
+  EXPECT_TRUE(kind == Kind::kPassed || kind == Kind::kSlower);
+}
+
+TEST_F(SelfCheck, AnFp8CheckpointGivesWayWhenWrongButNotWhenSlow) {
+  child_does("stored-fp8", "echo wrong:");
+  EXPECT_FALSE(must(check()).gemm_gave_way);
+  model.stored_in_fp8 = true;
+  EXPECT_EQ(must(check()).options.gemm, GemmChoice::kCublas);
+  EXPECT_FALSE(check({.deterministic = true}).ok());
+  child_does("stored-fp8", "echo slower:");
+  const SelfCheckReport report = must(check());
+  EXPECT_FALSE(report.gemm_gave_way);
+  EXPECT_EQ(report.warnings.size(), 1U);
+}
+
 TEST_F(SelfCheck, AKernelThatFailsInAnyWayGivesWay) {
   for (const char* script :
        {"echo wrong:", "echo slower:", "kill -KILL $$", "echo passed:; exit 1", ""}) {
@@ -91,7 +143,7 @@ TEST_F(SelfCheck, AHungChildIsEndedByTheLimitOrByAStop) {
 }
 
 TEST_F(SelfCheck, AKernelStaysIfTheCheckCannotRunOrIsNotWanted) {
-  EXPECT_EQ(must(check()).warnings.size(), 2U);  // there is no child yet
+  EXPECT_EQ(must(check()).warnings.size(), 3U);  // there is no child yet
   child_does("gemm", "echo unchecked:");
   EXPECT_FALSE(must(check()).gemm_gave_way);
   child_does("gemm", "echo wrong:");

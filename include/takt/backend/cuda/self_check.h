@@ -13,8 +13,9 @@
 #include "takt/core/time.h"
 #include "takt/model/config.h"
 
-// Compares the Hopper kernels with cuBLAS and the portable attention, on a model's own shapes.
-// A kernel's fault would end the CUDA context, so each comparison runs in a child process.
+// Compares the Hopper kernels with cuBLAS and the portable attention, and that with the host, on a
+// model's own shapes. A kernel's fault would end the CUDA context, so each comparison runs in a
+// child process.
 
 namespace takt {
 
@@ -39,8 +40,8 @@ struct SelfCheckReport {
 // $XDG_CACHE_HOME/takt/self-check, or the same under ~/.cache.
 std::filesystem::path default_self_check_cache();
 
-// Checks only under GemmChoice::kAuto on a real Hopper GPU. It is an error if the GEMM is wrong and
-// the options rule cuBLAS out.
+// Checks only under GemmChoice::kAuto on a real Hopper GPU. It is an error if a kernel is wrong and
+// none can take its place.
 Result<SelfCheckReport> self_check(const ModelConfig& model, int32_t block_size,
                                    const CudaOptions& options, const SelfCheckConfig& config);
 

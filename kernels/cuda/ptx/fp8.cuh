@@ -4,7 +4,7 @@
 
 #include "kernels/cuda/ptx/scalar.cuh"
 
-// Conversions to and from e4m3. The code for sm_80 lacks them, and is never given an FP8 cache.
+// Conversions to and from e4m3. The code for sm_80 lacks them, and is never given FP8.
 
 namespace takt::cuda {
 
