@@ -195,6 +195,13 @@ Result<std::unique_ptr<ChatTemplate>> ChatTemplate::load(
   return std::unique_ptr<ChatTemplate>(new ChatTemplate(std::move(parts)));
 }
 
+Result<std::unique_ptr<ChatTemplate>> ChatTemplate::from_text(std::string source) {
+  auto parts = std::make_unique<Parts>();
+  parts->files.standard = {.file = "the built-in template", .text = std::move(source)};
+  TAKT_ASSIGN_OR_RETURN(parts->standard, compile(*parts->files.standard));
+  return std::unique_ptr<ChatTemplate>(new ChatTemplate(std::move(parts)));
+}
+
 ChatTemplate::ChatTemplate(std::unique_ptr<const Parts> parts) : parts_(std::move(parts)) {}
 
 ChatTemplate::~ChatTemplate() = default;

@@ -30,6 +30,9 @@ class ChatTemplate {
       const std::filesystem::path& model_folder,
       const std::optional<std::filesystem::path>& override_file);
 
+  // For a template that comes from no folder, and so has no special tokens to name.
+  static Result<std::unique_ptr<ChatTemplate>> from_text(std::string source);
+
   ChatTemplate(const ChatTemplate&) = delete;
   ChatTemplate& operator=(const ChatTemplate&) = delete;
   ~ChatTemplate();
