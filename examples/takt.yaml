@@ -155,7 +155,8 @@ tls-cert: none
 # The certificate's private key, in PEM and without a passphrase.
 tls-key: none
 
-# The most open HTTP connections. Further ones get 429, except for health and metrics.
+# The most open connections on each port. Further ones are refused as overload, except for health
+# and metrics.
 max-connections: 10000
 
 # The largest gRPC request or HTTP body.

@@ -12,26 +12,11 @@
 #include <sstream>
 #include <system_error>
 
-#include "takt/core/quote.h"
 #include "takt/config/values.h"
+#include "takt/core/quote.h"
 
 namespace takt::config {
 namespace {
-
-Result<std::string> read_bytes(const std::string& path) {
-  constexpr std::streamsize kMaxBytes = 1 << 20;
-  std::string bytes(kMaxBytes + 1, '\0');
-  std::ifstream file(path, std::ios::binary);
-  if (!file.is_open() || file.read(bytes.data(), kMaxBytes + 1).bad()) {
-    return invalid_argument("cannot read the config file: " +
-                            std::generic_category().message(errno));
-  }
-  if (file.gcount() > kMaxBytes) return invalid_argument("a config file is at most 1MiB");
-  bytes.resize(file.gcount());
-  // yaml-cpp detects the encoding and takes CRLF, but not a bare CR.
-  if (bytes.find('\n') == std::string::npos) std::ranges::replace(bytes, '\r', '\n');
-  return bytes;
-}
 
 // Works from the parser's events: unlike a tree they keep repeated keys, and expand no aliases.
 class EntryCollector final : public YAML::EventHandler {
@@ -125,9 +110,24 @@ class EntryCollector final : public YAML::EventHandler {
 
 }  // namespace
 
+Result<std::string> read_bytes(const std::string& path, const std::string& kind) {
+  constexpr std::streamsize kMaxBytes = 1 << 20;
+  std::string bytes(kMaxBytes + 1, '\0');
+  std::ifstream file(path, std::ios::binary);
+  if (!file.is_open() || file.read(bytes.data(), kMaxBytes + 1).bad()) {
+    return invalid_argument("cannot read the " + kind +
+                            " file: " + std::generic_category().message(errno));
+  }
+  if (file.gcount() > kMaxBytes) return invalid_argument("a " + kind + " file is at most 1MiB");
+  bytes.resize(file.gcount());
+  // yaml-cpp detects the encoding and takes CRLF, but not a bare CR.
+  if (bytes.find('\n') == std::string::npos) std::ranges::replace(bytes, '\r', '\n');
+  return bytes;
+}
+
 Result<std::vector<Entry>> read_entries(const std::string& path) {
   const std::string name = !path.empty() && is_printable(path) ? path : quote(path);
-  const Result<std::string> bytes = read_bytes(path);
+  const Result<std::string> bytes = read_bytes(path, "config");
   if (!bytes.ok()) return bytes.status().within(name);
 
   EntryCollector collector(name);

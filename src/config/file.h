@@ -18,6 +18,9 @@ struct Entry {
   std::string text;  // a list's items are joined by commas
 };
 
+// For the YAML parser. `kind` is what a fault calls the file.
+Result<std::string> read_bytes(const std::string& path, const std::string& kind);
+
 // In file order, repeated keys included.
 Result<std::vector<Entry>> read_entries(const std::string& path);
 

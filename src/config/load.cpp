@@ -15,6 +15,7 @@ namespace {
 
 using config::Entry;
 using config::table;
+using config::variable_name;
 
 constexpr std::string_view kVersionKey = "config-version";
 constexpr int kConfigVersion = 1;
@@ -24,14 +25,6 @@ std::string with_dashes(std::string_view name) {
   std::string key(name);
   std::ranges::replace(key, '_', '-');
   return key;
-}
-
-std::string variable_name(std::string_view key) {
-  std::string name(kVariablePrefix);
-  for (const char c : key) {
-    name += c == '-' ? '_' : static_cast<char>(c >= 'a' && c <= 'z' ? c - 'a' + 'A' : c);
-  }
-  return name;
 }
 
 std::optional<size_t> find_row(std::string_view key) {
@@ -211,6 +204,14 @@ Status check_together(const LoadedSettings& loaded) {
 }
 
 }  // namespace
+
+std::string config::variable_name(std::string_view key) {
+  std::string name(kVariablePrefix);
+  for (const char c : key) {
+    name += c == '-' ? '_' : static_cast<char>(c >= 'a' && c <= 'z' ? c - 'a' + 'A' : c);
+  }
+  return name;
+}
 
 std::vector<SettingInfo> describe_settings() {
   std::vector<SettingInfo> infos;

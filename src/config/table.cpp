@@ -361,7 +361,8 @@ void add_network(Builder& b) {
   b.add("tls-key", &S::tls_key, or_word("none", text("FILE")),
         "The certificate's private key, in PEM and without a passphrase.");
   b.add("max-connections", &S::max_connections, integer(1, 1 << 20),
-        "The most open HTTP connections. Further ones get 429, except for health and metrics.");
+        "The most open connections on each port. Further ones are refused as overload, except "
+        "for health and metrics.");
   b.add("max-request-bytes", &S::max_request_bytes, size(kKiB, kGiB),
         "The largest gRPC request or HTTP body.");
   b.add("max-unread-bytes", &S::max_unread_bytes, size(kKiB, kGiB),

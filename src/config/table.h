@@ -22,4 +22,7 @@ struct Row {
 
 const std::vector<Row>& table();
 
+// "TAKT_MAX_NUM_SEQS".
+std::string variable_name(std::string_view key);
+
 }  // namespace takt::config

@@ -25,6 +25,7 @@ target_include_directories(takt_proto SYSTEM PUBLIC ${out})
 target_link_libraries(takt_proto PUBLIC PkgConfig::GRPC)
 
 takt_module(grpc
-  SOURCES channel.cpp client.cpp generate_stream.cpp handlers.cpp parse.cpp server.cpp wire.cpp
+  SOURCES channel.cpp client.cpp doorway.cpp generate_stream.cpp handlers.cpp parse.cpp
+          server.cpp wire.cpp
   PUBLIC takt_service
   PRIVATE takt_proto ${TAKT_GRPC_REFLECTION} spdlog::spdlog)

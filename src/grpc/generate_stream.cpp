@@ -131,7 +131,7 @@ class GenerateStream final : public grpc::ServerWriteReactor<grpc::ByteBuffer>,
 
 class RefusedStream final : public grpc::ServerWriteReactor<grpc::ByteBuffer> {
  public:
-  explicit RefusedStream(const Status& status) { Finish(to_wire(status)); }
+  explicit RefusedStream(const grpc::Status& status) { Finish(status); }
 
  private:
   void OnDone() override { delete this; }
@@ -140,20 +140,18 @@ class RefusedStream final : public grpc::ServerWriteReactor<grpc::ByteBuffer> {
 }  // namespace
 
 grpc::ServerWriteReactor<grpc::ByteBuffer>* start_generate_stream(
-    grpc::CallbackServerContext& context, const grpc::ByteBuffer& bytes, Service& service,
+    grpc::CallbackServerContext& context, GenerateInput input, Service& service,
     std::atomic<int64_t>& open_streams) {
-  const TimePoint now = Clock::now();
-  v1::GenerateRequest request;
-  if (const Status parsed = parse(bytes, service.max_request_bytes(), request); !parsed.ok()) {
-    service.count_refused(parsed, now);
-    return new RefusedStream(parsed);
-  }
-  GenerateInput input = from_wire(request);
-  input.arrived_at = now;
-  input.deadline = deadline_of(context, now);
+  input.deadline = deadline_of(context, Clock::now());
   const auto stream = std::make_shared<GenerateStream>(context, service, open_streams);
   GenerateStream::start(stream, std::move(input));
   return stream.get();
+}
+
+grpc::ServerWriteReactor<grpc::ByteBuffer>* refuse_stream(const grpc::Status& refusal,
+                                                          TimePoint arrived_at, Service& service) {
+  service.count_refused(from_wire(refusal), arrived_at);
+  return new RefusedStream(refusal);
 }
 
 void add_retry_hint(grpc::CallbackServerContext& context, const Status& status,

@@ -14,8 +14,12 @@ namespace takt {
 // Hands the request to the service and returns the reactor that streams its answer.
 // `open_streams` counts it until gRPC is done with it.
 grpc::ServerWriteReactor<grpc::ByteBuffer>* start_generate_stream(
-    grpc::CallbackServerContext& context, const grpc::ByteBuffer& bytes, Service& service,
+    grpc::CallbackServerContext& context, GenerateInput input, Service& service,
     std::atomic<int64_t>& open_streams);
+
+// Counts the request, and returns a reactor that only ends the call.
+grpc::ServerWriteReactor<grpc::ByteBuffer>* refuse_stream(const grpc::Status& refusal,
+                                                          TimePoint arrived_at, Service& service);
 
 // For a refusal that is worth retrying, says when. gRPC's own retry policy obeys it.
 void add_retry_hint(grpc::CallbackServerContext& context, const Status& status,

@@ -21,6 +21,12 @@ struct UnaryCall {
     return reactor;
   }
 
+  // Ends the call if it was not admitted.
+  bool ended_by(const grpc::Status& admission) const {
+    if (!admission.ok()) reactor->Finish(admission);
+    return !admission.ok();
+  }
+
   grpc::ServerUnaryReactor* answer(const google::protobuf::Message& response) const {
     *out = serialize(response);
     reactor->Finish(grpc::Status::OK);
@@ -28,16 +34,49 @@ struct UnaryCall {
   }
 };
 
+// Empty unless it was sent exactly once.
+std::string_view header(const grpc::CallbackServerContext& context, const char* name) {
+  const auto [first, end] = context.client_metadata().equal_range(name);
+  if (first == end || std::next(first) != end) return {};
+  return {first->second.data(), first->second.size()};
+}
+
 }  // namespace
+
+grpc::Status Handlers::admit(grpc::CallbackServerContext& context, Caller& caller) const {
+  Result<Caller> known = service_.access().identify(header(context, "authorization"));
+  if (!known.ok()) return {grpc::UNAUTHENTICATED, known.status().message()};
+  caller = *std::move(known);
+  if (!doorway_.has_surplus() || !doorway_.is_surplus(context.peer())) return grpc::Status::OK;
+  const Status surplus = resource_exhausted("too many connections (max-connections)");
+  add_retry_hint(context, surplus, service_);
+  return to_wire(surplus);
+}
 
 grpc::ServerWriteReactor<grpc::ByteBuffer>* Handlers::Generate(grpc::CallbackServerContext* context,
                                                                const grpc::ByteBuffer* in) {
-  return start_generate_stream(*context, *in, service_, open_streams_);
+  const TimePoint now = Clock::now();
+  Caller caller;
+  if (const grpc::Status admission = admit(*context, caller); !admission.ok()) {
+    return refuse_stream(admission, now, service_);
+  }
+  v1::GenerateRequest request;
+  if (const Status parsed = parse(*in, service_.max_request_bytes(), request); !parsed.ok()) {
+    return refuse_stream(to_wire(parsed), now, service_);
+  }
+  GenerateInput input = from_wire(request);
+  input.caller = std::move(caller);
+  input.arrived_at = now;
+  if (const std::string_view parent = header(*context, "traceparent"); !parent.empty()) {
+    input.traceparent = parent.substr(0, kMaxTraceparentBytes);
+  }
+  return start_generate_stream(*context, std::move(input), service_, open_streams_);
 }
 
 grpc::ServerUnaryReactor* Handlers::Tokenize(grpc::CallbackServerContext* context,
                                              const grpc::ByteBuffer* in, grpc::ByteBuffer* out) {
   const UnaryCall call{.context = context, .out = out, .service = &service_};
+  if (Caller caller; call.ended_by(admit(*context, caller))) return call.reactor;
   v1::TokenizeRequest request;
   const Status parsed = parse(*in, service_.max_request_bytes(), request);
   if (!parsed.ok()) return call.refuse(parsed);
@@ -59,6 +98,7 @@ grpc::ServerUnaryReactor* Handlers::Tokenize(grpc::CallbackServerContext* contex
 grpc::ServerUnaryReactor* Handlers::Detokenize(grpc::CallbackServerContext* context,
                                                const grpc::ByteBuffer* in, grpc::ByteBuffer* out) {
   const UnaryCall call{.context = context, .out = out, .service = &service_};
+  if (Caller caller; call.ended_by(admit(*context, caller))) return call.reactor;
   v1::DetokenizeRequest request;
   const Status parsed = parse(*in, service_.max_request_bytes(), request);
   if (!parsed.ok()) return call.refuse(parsed);
@@ -77,6 +117,7 @@ grpc::ServerUnaryReactor* Handlers::GetModelInfo(grpc::CallbackServerContext* co
                                                  const grpc::ByteBuffer* /*in*/,
                                                  grpc::ByteBuffer* out) {
   const UnaryCall call{.context = context, .out = out, .service = &service_};
+  if (Caller caller; call.ended_by(admit(*context, caller))) return call.reactor;
   const Result<const ServedModel*> found = service_.model();
   if (!found.ok()) return call.refuse(found.status());
 
@@ -87,6 +128,7 @@ grpc::ServerUnaryReactor* Handlers::GetModelInfo(grpc::CallbackServerContext* co
   response.set_vocab_size(model.vocabulary_size);
   response.mutable_eos_token_ids()->Add(model.eos_tokens.begin(), model.eos_tokens.end());
   response.set_device(model.device);
+  response.set_simulated(model.device == "sim");
   response.set_version(std::string(version()));
   return call.answer(response);
 }

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 
+#include "doorway.h"
 #include "takt/service/service.h"
 #include "takt/v1/inference.grpc.pb.h"
 
@@ -17,7 +18,7 @@ using RawInferenceService = v1::InferenceService::WithRawCallbackMethod_Generate
 
 class Handlers final : public RawInferenceService {
  public:
-  explicit Handlers(takt::Service& service) : service_(service) {}
+  Handlers(takt::Service& service, const Doorway& doorway) : service_(service), doorway_(doorway) {}
 
   int64_t open_streams() const { return open_streams_; }
 
@@ -32,7 +33,11 @@ class Handlers final : public RawInferenceService {
                                          grpc::ByteBuffer* out) override;
 
  private:
+  // What every call must pass before its request is read.
+  grpc::Status admit(grpc::CallbackServerContext& context, Caller& caller) const;
+
   takt::Service& service_;  // the base class has a Service of its own
+  const Doorway& doorway_;
   std::atomic<int64_t> open_streams_ = 0;
 };
 

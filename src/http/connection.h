@@ -10,7 +10,6 @@
 #include <boost/asio/thread_pool.hpp>
 #include <boost/asio/write.hpp>
 #include <boost/beast/core/flat_buffer.hpp>
-#include <boost/beast/core/tcp_stream.hpp>
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/read.hpp>
 #include <boost/beast/http/string_body.hpp>
@@ -20,6 +19,7 @@
 
 #include "outbox.h"
 #include "routes.h"
+#include "wire_stream.h"
 
 namespace takt {
 
@@ -30,6 +30,7 @@ using ErrorCode = boost::system::error_code;
 // What the connections of one server share.
 struct Site {
   Service& service;
+  std::optional<asio::ssl::context> tls;
 
   std::atomic<int> connections = 0;
   std::atomic<int64_t> body_bytes = 0;  // large ones, being read or waiting to be parsed
@@ -60,15 +61,15 @@ class Connection : public std::enable_shared_from_this<Connection> {
  public:
   // One that is `surplus` to max-connections gets a single request, and only a probe is served.
   Connection(asio::ip::tcp::socket socket, Site& site, bool surplus)
-      : stream_(std::move(socket)),
+      : stream_(std::move(socket), site.tls ? &*site.tls : nullptr),
         heartbeat_(stream_.get_executor()),
+        next_look_(stream_.get_executor()),
         site_(site),
         surplus_(surplus) {
     ++site_.connections;
-    // If these fail the socket is dead, and the first read will say so.
+    // If this fails the socket is dead, and the first read will say so.
     ErrorCode error;
-    error = stream_.socket().set_option(asio::ip::tcp::no_delay(true), error);
-    error = stream_.socket().non_blocking(true, error);
+    error = stream_.tcp().socket().set_option(asio::ip::tcp::no_delay(true), error);
   }
 
   ~Connection() {
@@ -76,16 +77,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
     --site_.connections;
   }
 
-  void read_header() {
-    Parser& parser = parser_.emplace();
-    parser.header_limit(kMaxHeaderBytes);
-    parser.body_limit(static_cast<uint64_t>(site_.service.max_request_bytes()));
-    stream_.expires_after(surplus_ ? kLinger : kTimeout);
-    http::async_read_header(
-        stream_, buffer_, parser,
-        [self = shared_from_this(), &parser](ErrorCode error, size_t /*bytes*/) {
-          self->on_header(parser, error);
-        });
+  void start() {
+    stream_.tcp().expires_after(surplus_ ? kLinger : kTimeout);
+    stream_.begin([self = shared_from_this()](ErrorCode error) {
+      if (!error) self->read_header();
+    });
   }
 
  private:
@@ -99,11 +95,27 @@ class Connection : public std::enable_shared_from_this<Connection> {
   static constexpr std::chrono::seconds kHeartbeat{10};
   static constexpr std::chrono::seconds kLinger{5};
 
+  void read_header() {
+    Parser& parser = parser_.emplace();
+    parser.header_limit(kMaxHeaderBytes);
+    parser.body_limit(static_cast<uint64_t>(site_.service.max_request_bytes()));
+    stream_.tcp().expires_after(surplus_ ? kLinger : kTimeout);
+    http::async_read_header(
+        stream_, buffer_, parser,
+        [self = shared_from_this(), &parser](ErrorCode error, size_t /*bytes*/) {
+          self->on_header(parser, error);
+        });
+  }
+
   void on_header(Parser& parser, ErrorCode error) {
     if (error) return on_read_error(parser, error);
     if (surplus_)
       return dispatch(parser, resource_exhausted("too many connections (max-connections)"));
     if (parser.is_done()) return dispatch(parser, {});
+    // Someone without a key is not worth a body's memory.
+    const Result<Caller> caller =
+        site_.service.access().identify(parser.get()[http::field::authorization]);
+    if (!caller.ok()) return dispatch(parser, unavailable(caller.status().message()));
     charge_ = std::make_shared<BodyCharge>(site_);
     if (!boost::beast::iequals(parser.get()[http::field::expect], "100-continue")) {
       return read_body(parser);
@@ -145,17 +157,21 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void dispatch(Parser& parser, const Status& refusal) {
     http::request<http::string_body> message = parser.release();
     // Closing sends a pooled client's retry to another replica.
-    const bool leaving = site_.service.state() == Service::State::kDraining;
+    const bool leaving = site_.service.state() > Service::State::kReady;
     chunked_ = message.version() >= 11;
     keep_alive_ = chunked_ && message.keep_alive() && refusal.ok() && !leaving;
     head_only_ = message.method() == http::verb::head;
     HttpRequest request{.method = head_only_ ? "GET" : std::string(message.method_string()),
                         .target = std::string(message.target()),
+                        .authorization = std::string(message[http::field::authorization]),
                         .body = refusal.ok() ? std::move(message.body()) : "",
                         .refusal = refusal,
                         .arrived_at = Clock::now()};
     if (message.count("x-request-id") > 0) {
       request.request_id = std::string(message["x-request-id"]);
+    }
+    if (message.count("traceparent") == 1) {
+      request.traceparent = std::string(message["traceparent"].substr(0, kMaxTraceparentBytes));
     }
 
     const bool large = request.body.size() > kLargeBodyBytes;
@@ -195,21 +211,23 @@ class Connection : public std::enable_shared_from_this<Connection> {
     });
   }
 
-  // A socket shows that its client has left only to someone who reads it.
+  // Nothing else looks at the socket while a request is being answered.
   void watch_for_close() {
     if (std::exchange(watching_, true)) return;
-    stream_.socket().async_wait(asio::socket_base::wait_read,
-                                [self = shared_from_this()](ErrorCode error) {
-                                  self->watching_ = false;
-                                  if (self->outbox_) self->on_readable(error);
-                                });
+    stream_.tcp().socket().async_wait(asio::socket_base::wait_read,
+                                      [self = shared_from_this()](ErrorCode error) {
+                                        self->watching_ = false;
+                                        if (self->outbox_) self->on_readable(error);
+                                      });
   }
 
   void on_readable(ErrorCode error) {
-    // What arrives is the next request, sent early.
-    if (!error) buffer_.commit(stream_.socket().read_some(buffer_.prepare(4096), error));
-    if (error && error != asio::error::would_block) return close();
-    if (buffer_.size() < kMaxHeaderBytes) watch_for_close();
+    if (error || stream_.hung_up()) return close();
+    // What arrived is the next request, sent early, and keeps the socket readable until its turn.
+    next_look_.expires_after(std::chrono::milliseconds(20));
+    next_look_.async_wait([self = shared_from_this()](ErrorCode replaced) {
+      if (!replaced && self->outbox_) self->watch_for_close();
+    });
   }
 
   void flush(bool heartbeat) {
@@ -250,7 +268,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void write(std::string bytes, std::function<void()> then) {
     writing_ = wrote_lately_ = true;
     output_ = std::move(bytes);
-    stream_.expires_after(kTimeout);
+    stream_.tcp().expires_after(kTimeout);
     asio::async_write(
         stream_, asio::buffer(output_),
         [self = shared_from_this(), then = std::move(then)](ErrorCode error, size_t /*bytes*/) {
@@ -265,28 +283,30 @@ class Connection : public std::enable_shared_from_this<Connection> {
     heartbeat_.cancel();
     wrote_lately_ = false;
     if (keep_alive_) return read_header();
-    // Closing with input unread would reset the connection, and could lose the client its reply.
-    ErrorCode error;
-    if (stream_.socket().shutdown(asio::socket_base::shutdown_send, error)) return;
-    stream_.expires_after(kLinger);
-    discard_input();
+    stream_.tcp().expires_after(kLinger);
+    stream_.finish([self = shared_from_this()](ErrorCode error) {
+      // Closing with input unread would reset the connection, and could lose the client its reply.
+      if (self->stream_.tcp().socket().shutdown(asio::socket_base::shutdown_send, error)) return;
+      self->discard_input();
+    });
   }
 
   void discard_input() {
-    stream_.async_read_some(buffer_.prepare(kLargeBodyBytes),
-                            [self = shared_from_this()](ErrorCode error, size_t /*bytes*/) {
-                              if (!error) self->discard_input();
-                            });
+    stream_.tcp().async_read_some(buffer_.prepare(kLargeBodyBytes),
+                                  [self = shared_from_this()](ErrorCode error, size_t /*bytes*/) {
+                                    if (!error) self->discard_input();
+                                  });
   }
 
   void close() {
     release_outbox();
     heartbeat_.cancel();
-    stream_.close();
+    stream_.tcp().close();
   }
 
-  boost::beast::tcp_stream stream_;
+  WireStream stream_;
   asio::steady_timer heartbeat_;
+  asio::steady_timer next_look_;
   Site& site_;
   bool surplus_;
   boost::beast::flat_buffer buffer_;

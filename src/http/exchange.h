@@ -3,10 +3,11 @@
 #include <memory>
 
 #include "outbox.h"
-#include "requests.h"
 #include "takt/service/service.h"
 
 namespace takt {
+
+struct CompletionRequest;
 
 // Runs each of the request's prompts as a call to the service, and answers with them all. The first
 // to fail is the answer, and cancels the rest.

@@ -29,14 +29,19 @@ std::string_view error_type(int status) {
   return status < 500 ? "invalid_request_error" : "server_error";
 }
 
+std::string_view error_code(int status, std::string_view message) {
+  if (status == 401) return R"("invalid_api_key")";
+  return message.starts_with(kContextError) ? R"("context_length_exceeded")" : "null";
+}
+
 }  // namespace
 
 HttpReply error_reply(int status, std::string_view message) {
-  return {.status = status,
-          .body = fmt::format(
-              R"({{"error":{{"message":{},"type":"{}","param":null,"code":{}}}}})",
-              json_string(message), error_type(status),
-              message.starts_with(kContextError) ? R"("context_length_exceeded")" : "null")};
+  return {
+      .status = status,
+      .body = fmt::format(R"({{"error":{{"message":{},"type":"{}","param":null,"code":{}}}}})",
+                          json_string(message), error_type(status), error_code(status, message)),
+      .headers = status == 401 ? "WWW-Authenticate: Bearer\r\n" : ""};
 }
 
 HttpReply error_reply(const Status& status, Duration retry_after) {

@@ -21,6 +21,7 @@ struct Context {
   std::string_view path;
   Service& service;
   const std::shared_ptr<Outbox>& outbox;
+  Caller caller;
 
   void refuse(const Status& status) const {
     outbox->reply(error_reply(status, service.retry_after()));
@@ -68,7 +69,11 @@ void models(const Context& context) {
 
 void generate(const Context& context, Endpoint endpoint) {
   Result<CompletionRequest> read = read_completion_request(endpoint, context.request.body);
-  if (read.ok() && !read->input.request_id) read->input.request_id = context.request.request_id;
+  if (read.ok()) {
+    if (!read->input.request_id) read->input.request_id = context.request.request_id;
+    read->input.caller = context.caller;
+    read->input.traceparent = context.request.traceparent;
+  }
   const Status status = read.ok()
                             ? context.service.check_batch(read->input, std::ssize(read->prompts))
                             : read.status();
@@ -112,10 +117,21 @@ void detokenize(const Context& context) {
       });
 }
 
+void recent_requests(const Context& context) {
+  Service& service = context.service;
+  service.describe_requests([&service, outbox = context.outbox](Result<std::string> json) {
+    outbox->reply(json.ok() ? HttpReply{.body = *std::move(json)}
+                            : error_reply(json.status(), service.retry_after()));
+  });
+}
+
+enum class Audience : uint8_t { kProbes, kClients, kAdmin };
+
 struct Route {
   std::string_view method;
   std::string_view path;
   void (*answer)(const Context&);
+  Audience audience = Audience::kClients;
 };
 
 constexpr std::array kRoutes = {
@@ -124,26 +140,36 @@ constexpr std::array kRoutes = {
     Route{"GET", "/v1/models", models},
     Route{"POST", "/tokenize", tokenize},
     Route{"POST", "/detokenize", detokenize},
-    Route{"GET", "/health", ready},
-    Route{"GET", "/health/live", live},
-    Route{"GET", "/metrics", metrics},
+    Route{"GET", "/health", ready, Audience::kProbes},
+    Route{"GET", "/health/live", live, Audience::kProbes},
+    Route{"GET", "/metrics", metrics, Audience::kProbes},
+    Route{"GET", "/debug/requests", recent_requests, Audience::kAdmin},
 };
 
-void answer(const Route& route, const Context& context) {
+Status authenticate(Audience audience, Context& context) {
+  const Access& access = context.service.access();
+  if (audience == Audience::kAdmin) return access.check_admin(context.request.authorization);
+  TAKT_ASSIGN_OR_RETURN(context.caller, access.identify(context.request.authorization));
+  return {};
+}
+
+void answer(const Route& route, Context context) {
   if (context.request.method != route.method) {
     HttpReply reply = error_reply(405, fmt::format("{} takes {}", route.path, route.method));
     reply.headers = fmt::format("Allow: {}\r\n", route.method);
     return context.outbox->reply(std::move(reply));
   }
-  const Status& refusal = context.request.refusal;
   // Probes are answered however busy the server is, or it would be restarted for being so.
-  const bool is_probe = route.path.starts_with("/health") || route.path == "/metrics";
-  if (refusal.ok() || is_probe) return route.answer(context);
+  if (route.audience == Audience::kProbes) return route.answer(context);
+  const Status known = authenticate(route.audience, context);
+  const Status& refusal = known.ok() ? context.request.refusal : known;
+  if (refusal.ok()) return route.answer(context);
 
-  const bool too_large = refusal.code() == StatusCode::kInvalidArgument;
-  if (route.path.ends_with("completions"))
+  if (route.path.ends_with("completions")) {
     context.service.count_refused(refusal, context.request.arrived_at);
-  too_large ? context.outbox->reply(error_reply(413, refusal.message())) : context.refuse(refusal);
+  }
+  if (refusal.code() != StatusCode::kInvalidArgument) return context.refuse(refusal);
+  context.outbox->reply(error_reply(known.ok() ? 413 : 401, refusal.message()));
 }
 
 }  // namespace

@@ -14,6 +14,8 @@ struct HttpRequest {
   std::string method;  // GET for a HEAD
   std::string target;
   std::optional<std::string> request_id;  // from X-Request-Id
+  std::optional<std::string> traceparent;
+  std::string authorization;
   std::string body;
   Status refusal;  // why the body was not read: too large (kInvalidArgument), or overload
   TimePoint arrived_at;

@@ -28,6 +28,23 @@ class Listener final : public HttpServer {
     site_.parsers.join();
   }
 
+  Status secure(const TlsIdentity& identity) {
+    asio::ssl::context& tls = site_.tls.emplace(asio::ssl::context::tls_server);
+    SSL_CTX_set_min_proto_version(tls.native_handle(), TLS1_2_VERSION);
+    SSL_CTX_set_options(tls.native_handle(), SSL_OP_NO_RENEGOTIATION);
+    // OpenSSL would otherwise ask the terminal for a passphrase.
+    tls.set_password_callback([](size_t /*limit*/, auto /*purpose*/) { return std::string(); });
+    ErrorCode error;
+    if (tls.use_certificate_chain(asio::buffer(identity.certificates), error)) {
+      return invalid_argument("tls-cert holds no usable certificate: " + error.message());
+    }
+    if (tls.use_private_key(asio::buffer(identity.private_key), asio::ssl::context::pem, error) ||
+        SSL_CTX_check_private_key(tls.native_handle()) != 1) {
+      return invalid_argument("tls-key is not the private key of tls-cert, or it has a passphrase");
+    }
+    return {};
+  }
+
   Status start(const std::string& host, int port) {
     try {
       // IPv4 first, since a client told "localhost" or 127.0.0.1 can reach that either way.
@@ -70,8 +87,7 @@ class Listener final : public HttpServer {
       }
       const int open = site_.connections;
       if (open < max_connections_ + kMaxSurplus) {
-        std::make_shared<Connection>(std::move(socket), site_, open >= max_connections_)
-            ->read_header();
+        std::make_shared<Connection>(std::move(socket), site_, open >= max_connections_)->start();
       }
       accept();
     });
@@ -89,8 +105,10 @@ class Listener final : public HttpServer {
 }  // namespace
 
 Result<std::unique_ptr<HttpServer>> HttpServer::listen(const std::string& host, int port,
-                                                       int max_connections, Service& service) {
+                                                       int max_connections, Service& service,
+                                                       const std::optional<TlsIdentity>& tls) {
   auto listener = std::make_unique<Listener>(service, max_connections);
+  if (tls) TAKT_RETURN_IF_ERROR(listener->secure(*tls));
   TAKT_RETURN_IF_ERROR(listener->start(host, port));
   return listener;
 }

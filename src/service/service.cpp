@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <future>
 #include <latch>
 #include <random>
 #include <utility>
@@ -32,6 +33,7 @@ Service::Service(const ServiceConfig& config)
       max_request_bytes_(config.max_request_bytes),
       metrics_(config.metrics),
       dispatcher_(config.dispatch, metrics_),
+      targets_(config.dispatch.targets),
       random_state_(entropy()) {}
 
 Service::~Service() {
@@ -49,16 +51,31 @@ void Service::start(ServedModel model, const EngineConfig& config, Backend& back
                           scheduler.enable_prefix_caching);
   metrics_.describe_kernels(model.fallbacks);
   model_ = std::move(model);
+  max_output_tokens_ = model_.max_output_tokens;
   max_waiting_ = config.max_num_waiting_reqs;
   engine_ = std::make_unique<Engine>(config, backend, static_cast<EngineListener&>(*this));
   started_ = true;
   state_ = State::kReady;
 }
 
-void Service::drain() {
-  State state = state_;
-  while (state != State::kFailed && !state_.compare_exchange_weak(state, State::kDraining)) {
-  }
+void Service::reconfigure(const LiveConfig& config) {
+  TAKT_CHECK(started_);
+  engine_->reconfigure(config.engine);
+  max_waiting_ = config.engine.max_num_waiting_reqs;
+  max_output_tokens_ = config.max_output_tokens;
+  delivery_.post([this, dispatch = config.dispatch] { dispatcher_.reconfigure(dispatch); });
+  const std::scoped_lock lock(targets_mutex_);
+  targets_ = config.dispatch.targets;
+}
+
+void Service::check_progress(Duration step_timeout) {
+  const Duration stalled_for = stats().stalled_for;
+  if (stalled_for <= step_timeout || state_ == State::kFailed) return;
+  const Status stuck = internal_error(
+      fmt::format("the engine is stuck: no step has finished for {:.2f} s (step-timeout)",
+                  to_seconds(stalled_for)));
+  on_fault(stuck);
+  delivery_.post([this, stuck] { dispatcher_.end_all(stuck); });
 }
 
 void Service::abort() {
@@ -75,6 +92,7 @@ Status Service::readiness() const {
   switch (state()) {
     case State::kLoading:
       return unavailable("the model is still loading");
+    case State::kLeaving:
     case State::kDraining:
       return unavailable("the server is shutting down");
     case State::kFailed:
@@ -100,11 +118,15 @@ CallId Service::generate(GenerateInput input, std::shared_ptr<ResponseSink> sink
            .request_id = input.request_id.value_or("").substr(0, kMaxRequestIdBytes),
            .arrived_at = input.arrived_at,
            .deadline = input.deadline,
-           .sink = std::move(sink)});
+           .sink = std::move(sink),
+           .tenant = input.caller.name,
+           .traceparent = input.traceparent});
   if (call->request_id.empty()) call->request_id = random_id();
   const std::weak_ptr<Call> wanted = call;
-  delivery_.post([this, call = std::move(call)]() mutable {
+  delivery_.post([this, id, call = std::move(call), caller = input.caller]() mutable {
+    const Status placed = places_.take(caller, call->sink);
     dispatcher_.open(std::move(call));
+    if (!placed.ok()) dispatcher_.refuse(id, placed);
     --arriving_;
   });
 
@@ -125,10 +147,10 @@ void Service::cancel(CallId id) {
 
 void Service::count_refused(const Status& status, TimePoint arrived_at) {
   const bool overload = status.code() == StatusCode::kResourceExhausted;
+  const Outcome outcome = overload ? Outcome::kRejected : Outcome::kInvalid;
   metrics_.request_received();
-  if (overload) metrics_.request_judged(false);
-  metrics_.request_ended(overload ? Outcome::kRejected : Outcome::kInvalid,
-                         Clock::now() - arrived_at);
+  metrics_.request_judged(outcome);
+  metrics_.request_ended(outcome, Clock::now() - arrived_at);
 }
 
 void Service::tokenize(Prompt prompt, bool add_special_tokens,
@@ -157,11 +179,17 @@ Result<const ServedModel*> Service::model() const {
 Status Service::check_batch(const GenerateInput& shared, int64_t prompts) const {
   if (prompts == 1) return {};
   TAKT_RETURN_IF_ERROR(check_sizes(shared, model_name_));
+  if (const auto places = shared.caller.max_concurrent_requests; places && prompts > *places) {
+    return invalid_argument(
+        fmt::format("prompt holds {} prompts; this key may have {} open (max-concurrent-requests)",
+                    prompts, *places));
+  }
   const int64_t answers = prompts * std::clamp<int64_t>(shared.n.value_or(1), 1, kMaxAnswers);
-  if (!started_ || answers <= max_waiting_) return {};
+  const int32_t max_waiting = max_waiting_;
+  if (!started_ || answers <= max_waiting) return {};
   return invalid_argument(
       fmt::format("prompt and n ask for {} answers; the queue holds {} (max-num-waiting-reqs)",
-                  answers, max_waiting_));
+                  answers, max_waiting));
 }
 
 Status Service::check_model(const std::optional<std::string>& name) const {
@@ -179,10 +207,30 @@ std::string Service::random_id() { return fmt::format("{:016x}", random_bits());
 
 std::string Service::render_metrics() {
   const EngineStats now = stats();
-  return metrics_.render({.running = now.running,
-                          .waiting = now.waiting,
-                          .kv_cache_usage = now.kv_cache_usage,
-                          .predicted_queue_delay = now.predicted_queue_delay});
+  Gauges gauges{.running = now.running,
+                .waiting = now.waiting,
+                .kv_cache_usage = now.kv_cache_usage,
+                .predicted_queue_delay = now.predicted_queue_delay,
+                .targets_impossible = now.targets.impossible};
+  {
+    const std::scoped_lock lock(targets_mutex_);
+    gauges.targets = targets_;
+  }
+  if (now.targets.ttft) gauges.targets.ttft = now.targets.ttft;
+  if (now.targets.itl) gauges.targets.max_gap = now.targets.itl;
+  return metrics_.render(gauges);
+}
+
+void Service::describe_requests(const Reply<std::string>& reply) {
+  // The JSON is about this large and takes tens of milliseconds, so it goes with the large prompts.
+  constexpr int64_t kBytes = int64_t{8} << 20;
+  const Status status = tokenizers_->post(kBytes, [this, reply] {
+    const auto taken = std::make_shared<std::promise<Snapshot>>();
+    std::future<Snapshot> snapshot = taken->get_future();
+    delivery_.post([this, taken] { taken->set_value(dispatcher_.snapshot()); });
+    reply(to_json(snapshot.get()));
+  });
+  if (!status.ok()) reply(status);
 }
 
 void Service::on_events(std::vector<Event> events) {
@@ -193,20 +241,36 @@ void Service::on_events(std::vector<Event> events) {
   });
 }
 
-void Service::on_step(const StepRecord& step) { metrics_.step(step.tokens); }
+void Service::on_step(const StepRecord& step) {
+  delivery_room_.acquire();
+  delivery_.post([this, step] {
+    dispatcher_.on_step(step);
+    delivery_room_.release();
+  });
+}
 
 void Service::on_fault(const Status& status) {
   spdlog::error("the engine has failed: {}", status.message());
   state_ = State::kFailed;
 }
 
+void Service::advance_to(State later) {
+  State state = state_;
+  while (state < later && !state_.compare_exchange_weak(state, later)) {
+  }
+}
+
 Status Service::admit(int64_t bytes, std::function<void()> task) {
-  TAKT_RETURN_IF_ERROR(readiness());
+  if (const State now = state(); now != State::kReady && now != State::kLeaving) {
+    TAKT_RETURN_IF_ERROR(readiness());
+  }
   return tokenizers_->post(bytes, std::move(task));
 }
 
 void Service::prepare(CallId id, const GenerateInput& input) {
-  delivery_.post([this, id, valid = validate(input, model_, random_bits())] {
+  ServedModel model = model_;
+  model.max_output_tokens = max_output_tokens_;
+  delivery_.post([this, id, valid = validate(input, model, random_bits())] {
     if (valid.ok()) {
       dispatcher_.start(id, *valid, model_, *engine_);
     } else {

@@ -6,17 +6,17 @@ import os
 import re
 import shutil
 import signal
+import ssl
 import subprocess
 import sys
 import time
-import urllib.error
-import urllib.request
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 import openai
 import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import grpc
 
@@ -26,6 +26,7 @@ TAKT = str(BUILD / "takt")
 TINY = ROOT / "tests/data/tiny-llama"
 REFERENCE = json.loads((ROOT / "tests/data/logprobs.json").read_text())
 OUTCOMES = ["succeeded", "invalid", "rejected", "timed_out", "cancelled", "failed"]
+ENDLESS = {"prompt": "a", "max_tokens": 400_000, "ignore_eos": True}  # with serve_endless
 
 os.environ["no_proxy"] = os.environ["NO_PROXY"] = "127.0.0.1"
 sys.path.append(str(ROOT / "proto"))
@@ -63,6 +64,26 @@ def refusal(call):
     return caught.value
 
 
+def serving(server, name, channel=None):
+    request = health_pb2.HealthCheckRequest(service=name)
+    reply = health_pb2_grpc.HealthStub(channel or server.channel).Check(request, timeout=60)
+    return reply.status == health_pb2.HealthCheckResponse.SERVING
+
+
+def running(server, **fields):
+    """An endless stream that has had its first token."""
+    stream = server.stream(**ENDLESS | fields)
+    next(stream)
+    return stream
+
+
+def replace(path, text):
+    """As editors and configuration managers save a file."""
+    scratch = path.with_suffix(".new")
+    scratch.write_bytes(text.encode())
+    scratch.rename(path)
+
+
 def read_events(reply):
     assert reply.headers["Content-Type"].startswith("text/event-stream")
     *events, done = [line for line in reply.read().decode().splitlines() if line[:1] not in ":"]
@@ -92,7 +113,9 @@ class Answer:
 
 
 class Server:
-    def __init__(self, folder, *arguments, launcher=(), env=None):
+    def __init__(self, folder, *arguments, launcher=(), env=None, ca_cert=None):
+        self.ca_cert = ca_cert
+        self.expected_exit = 0
         self.log_path = folder / "server.log"
         command = [*launcher, TAKT, "serve", *arguments, "--port=0", "--grpc-port=0"]
         with self.log_path.open("w") as log:
@@ -101,9 +124,10 @@ class Server:
             )
 
     def connect(self):
-        found = self.await_log(r"grpc://(\S+:\d+) and http://(\S+:\d+)")
+        found = self.await_log(r"grpcs?://(\S+:\d+) and https?://(\S+:\d+)")
         self.address, self.http_address = found.groups()
-        self.url = f"grpc://{self.address}"
+        self.url = f"grpc{'s' if self.ca_cert else ''}://{self.address}"
+        self.http_url = f"http{'s' if self.ca_cert else ''}://{self.http_address}"
         self.channel = self.new_channel()
         self.stub = services.InferenceServiceStub(self.channel)
 
@@ -111,9 +135,15 @@ class Server:
     def openai(self):
         return openai.OpenAI(base_url=f"http://{self.http_address}/v1", api_key="-", max_retries=0)
 
+    def new_connection(self):
+        if not self.ca_cert:
+            return http.client.HTTPConnection(self.http_address, timeout=120)
+        context = ssl.create_default_context(cafile=self.ca_cert)
+        return http.client.HTTPSConnection(self.http_address, timeout=120, context=context)
+
     def open_post(self, path, body, headers=None):
         """Returns the connection, for the caller to read the reply from and close."""
-        connection = http.client.HTTPConnection(self.http_address, timeout=120)
+        connection = self.new_connection()
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
         connection.request("POST", path, data, headers or {})
         return connection
@@ -129,7 +159,10 @@ class Server:
 
     def new_channel(self, *options):
         own = [("grpc.use_local_subchannel_pool", 1), ("grpc.max_send_message_length", -1)]
-        return grpc.insecure_channel(self.address, options=[*own, *options])
+        if not self.ca_cert:
+            return grpc.insecure_channel(self.address, options=[*own, *options])
+        trust = grpc.ssl_channel_credentials(self.ca_cert.read_bytes())
+        return grpc.secure_channel(self.address, trust, options=[*own, *options])
 
     @property
     def log(self):
@@ -144,20 +177,20 @@ class Server:
 
         return eventually(probe)
 
-    def stream(self, timeout=600, stub=None, **fields):
+    def stream(self, timeout=600, stub=None, metadata=(), **fields):
         if "ids" in fields:
             fields["prompt_token_ids"] = {"ids": fields.pop("ids")}
-        return (stub or self.stub).Generate(messages.GenerateRequest(**fields), timeout=timeout)
+        request = messages.GenerateRequest(**fields)
+        return (stub or self.stub).Generate(request, timeout=timeout, metadata=metadata)
 
     def generate(self, **fields):
         return Answer(list(self.stream(**fields)))
 
-    def get(self, path):
-        try:
-            with urllib.request.urlopen(f"http://{self.http_address}{path}", timeout=60) as reply:
-                return reply.status, reply.read().decode()
-        except urllib.error.HTTPError as error:
-            return error.code, error.read().decode()
+    def get(self, path, headers=None):
+        with closing(self.new_connection()) as connection:
+            connection.request("GET", path, headers=headers or {})
+            reply = connection.getresponse()
+            return reply.status, reply.read().decode()
 
     def metric(self, name, label=""):
         pattern = rf"^(?:takt_|vllm:){name}\{{.*{re.escape(label)}.*\}} (\S+)$"
@@ -182,7 +215,7 @@ class Server:
                 self.channel.close()
                 self.process.send_signal(signal.SIGTERM)
             if failure is None:
-                assert self.process.wait(120) == 0, self.log
+                assert self.process.wait(120) == self.expected_exit, self.log
         finally:
             self.process.kill()
             self.process.wait()

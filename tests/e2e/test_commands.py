@@ -12,9 +12,10 @@ from harness import ROOT, TINY, run_takt
 FREE_PORTS = ["--port=0", "--grpc-port=0"]
 
 
-def test_complete_streams_to_stdout_and_times_on_stderr(tiny):
+@pytest.mark.parametrize("url", ["url", "http_url"])
+def test_complete_streams_to_stdout_and_times_on_stderr(tiny, url):
     expected = tiny.generate(prompt="She had", max_tokens=9, seed=4, top_k=5, ignore_eos=True).text
-    flags = ["--url", tiny.url, "--max-tokens=9", "--seed=4", "--top-k=5", "--ignore-eos"]
+    flags = ["--url", getattr(tiny, url), "--max-tokens=9", "--seed=4", "--top-k=5", "--ignore-eos"]
     for result in [
         run_takt("complete", "She had", *flags),
         run_takt("complete", "-", *flags, input="She had"),
@@ -27,7 +28,7 @@ def test_complete_streams_to_stdout_and_times_on_stderr(tiny):
 def test_complete_exits_2_for_bad_input_and_1_for_no_server(tiny):
     result = run_takt("complete", "a", "--url", tiny.url, "--top-p=7")
     assert (result.returncode, result.stderr) == (2, "takt: top_p must be from 0 to 1, not 7\n")
-    assert run_takt("complete", "a", "--url=http://127.0.0.1:1/v1").returncode == 2
+    assert run_takt("complete", "a", "--url=ftp://127.0.0.1:1").returncode == 2
     assert run_takt("complete", "\udcff", "--url", tiny.url).returncode == 2
     assert run_takt("complete").returncode == 2
     with socket.socket() as closed:
@@ -84,6 +85,8 @@ def test_boolean_flags(flags, value):
         (["--max-num-seq", "4"], "did you mean --max-num-seqs?"),
         (["--max-num-seqs=0"], "max-num-seqs"),
         (["--config=absent.yaml"], "absent.yaml"),
+        (["--tenants=absent.yaml"], "absent.yaml: cannot read the tenants file"),
+        (["--max-num-seqs-ceiling=4"], "max-num-seqs-ceiling"),
         (["--model=other"], "given twice"),
         (["--max-model-len=2049"], "max-model-len is 2049, but the model's context is 2048"),
         (["--max-model-len=2048", "--kv-cache-memory-bytes=1MiB"], "kv-cache-memory-bytes"),

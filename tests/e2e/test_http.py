@@ -7,11 +7,10 @@ import struct
 from contextlib import closing
 
 import pytest
-from harness import TINY, eventually, read_events
+from harness import ENDLESS, TINY, eventually, read_events
 
 COMPLETIONS, CHAT = "/v1/completions", "/v1/chat/completions"
 HELLO = [{"role": "user", "content": "Hello"}]
-ENDLESS = {"prompt": "a", "max_tokens": 400_000, "ignore_eos": True}
 NOT_TOKENS = [-1, 512, 2**32 + 1, 2**64 + 1, 1.5]
 
 BAD_FIELDS = [
@@ -176,6 +175,32 @@ def test_closing_frees_a_request_running_or_queued(serve_endless, stream, reset)
     assert server.metric("request_queue_time_seconds_count") == 1
 
 
+@pytest.mark.parametrize(
+    "early", [b"", b"GET /health HTTP/1.1\r\n\r\n"], ids=["alone", "pipelined"]
+)
+def test_closing_frees_a_request_in_prefill(serve_endless, early):
+    server = serve_endless()
+    with connect(server) as connection:
+        connection.sendall(request_bytes({"prompt": "a" * 400_000}))
+        eventually(lambda: server.metric("num_requests_running") == 1)
+        connection.sendall(early)
+    server.await_idle()
+    assert (server.outcomes()["cancelled"], server.metric("prompt_tokens_total")) == (1, 0)
+
+
+def test_ttft_is_the_same_sum_on_every_endpoint(puppet):
+    before = puppet.metric("time_to_first_token_seconds_sum")
+    wire = puppet.generate(prompt="2").last.timing
+    keys = ["ttft_ms", "tokenize_ms", "queue_ms", "prefill_ms"]
+    timings = [{key: getattr(wire, key) for key in keys}]
+    for path, body in [(COMPLETIONS, {"prompt": "2"}), (CHAT, {"messages": HELLO})]:
+        timings += [puppet.post(path, body)[1]["timing"], puppet.events(path, body)[-1]["timing"]]
+    for timing in timings:
+        assert timing["ttft_ms"] == pytest.approx(sum(timing[key] for key in keys[1:]), abs=0.01)
+    counted = 1000 * (puppet.metric("time_to_first_token_seconds_sum") - before)
+    assert counted == pytest.approx(sum(timing["ttft_ms"] for timing in timings), abs=0.01)
+
+
 def test_overload_gets_429_and_a_long_wait_gets_comments(serve_endless):
     server = serve_endless("--max-num-seqs=1", "--max-num-waiting-reqs=1", "--drain-timeout=0s")
     blocker = server.stream(**ENDLESS)
@@ -191,6 +216,15 @@ def test_overload_gets_429_and_a_long_wait_gets_comments(serve_endless):
         server.process.send_signal(signal.SIGTERM)
         assert [event["error"]["type"] for event in read_events(reply)] == ["server_error"]
     assert server.process.wait(60) == 0
+
+
+def test_a_reader_that_pauses_gets_every_token(serve_endless):
+    server = serve_endless("--max-unread-bytes=64MiB")
+    body = ENDLESS | {"stream": True, "logprobs": 20, "n": 16, "max_tokens": 500}
+    with closing(server.open_post(COMPLETIONS, body)) as paused:
+        eventually(lambda: server.outcomes()["succeeded"] == 1)
+        events = read_events(paused.getresponse())
+    assert sum(len(event["choices"][0]["logprobs"]["tokens"]) for event in events) == 16 * 500
 
 
 def test_a_reader_that_stalls_is_cut_off(serve_endless):

@@ -243,6 +243,36 @@ TEST_F(ServiceTest, ADeviceFaultFailsEveryStreamAndTheService) {
   EXPECT_EQ(send({})->await().code(), StatusCode::kUnavailable);
 }
 
+TEST_F(ServiceTest, AHungStepFailsTheServiceButIdlenessDoesNot) {
+  start();
+  service->check_progress(0s);
+  backend.hold();
+  const Client client = send({});
+  backend.await_first_step();
+  service->check_progress(1h);
+  EXPECT_EQ(service->state(), Service::State::kReady);
+  service->check_progress(0s);
+  EXPECT_EQ(service->state(), Service::State::kFailed);
+  EXPECT_EQ(client->await().code(), StatusCode::kInternal);
+  backend.release();
+}
+
+TEST_F(ServiceTest, ReconfiguringInAStormLosesNothing) {
+  start();
+  std::vector<Client> clients;
+  for (int i = 0; i < 300; ++i) {
+    engine.scheduler.max_num_seqs = 1 + (i % 7);
+    service->reconfigure(
+        {.engine = engine, .dispatch = config.dispatch, .max_output_tokens = 3 + (3 * (i % 2))});
+    clients.push_back(send({.caller = {.tenant = i % 3, .max_concurrent_requests = 17}}));
+    if (i >= 16) static_cast<void>(clients[i - 16]->await());
+  }
+  for (const Client& client : clients) {
+    EXPECT_EQ(client->await().message(), "");
+    EXPECT_TRUE(client->text() == "abc" || client->text() == "abcabc") << client->text();
+  }
+}
+
 TEST_F(ServiceTest, EveryRequestInAStormHasOneOutcome) {
   start();
   backend.say("abcdefg.");

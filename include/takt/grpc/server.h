@@ -2,19 +2,27 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "takt/core/status.h"
 #include "takt/service/service.h"
+#include "takt/service/tls.h"
 
 namespace takt {
+
+struct GrpcConfig {
+  std::string address;  // numeric, with IPv6 in brackets
+  int port = 0;         // 0 picks a free one
+  int max_connections = 0;
+  std::optional<Duration> max_connection_age;
+  std::optional<TlsIdentity> tls;
+};
 
 // Serves takt.v1.InferenceService, reflection and health. It starts live and not ready.
 class GrpcServer {
  public:
-  // `address` is numeric, with IPv6 in brackets. Port 0 picks a free port.
-  static Result<std::unique_ptr<GrpcServer>> listen(const std::string& address, int port,
-                                                    int64_t max_request_bytes, Service& service);
+  static Result<std::unique_ptr<GrpcServer>> listen(const GrpcConfig& config, Service& service);
 
   // Cuts off the streams that are still open.
   virtual ~GrpcServer() = default;

@@ -2,10 +2,12 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "takt/core/status.h"
 #include "takt/service/service.h"
+#include "takt/service/tls.h"
 
 namespace takt {
 
@@ -14,7 +16,8 @@ class HttpServer {
  public:
   // `host` is a name or an address. Port 0 picks a free port.
   static Result<std::unique_ptr<HttpServer>> listen(const std::string& host, int port,
-                                                    int max_connections, Service& service);
+                                                    int max_connections, Service& service,
+                                                    const std::optional<TlsIdentity>& tls = {});
 
   virtual ~HttpServer() = default;
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <semaphore>
 #include <string>
@@ -12,6 +13,7 @@
 #include "takt/core/backend.h"
 #include "takt/engine/engine.h"
 #include "takt/metrics/metrics.h"
+#include "takt/service/access.h"
 #include "takt/service/dispatcher.h"
 #include "takt/service/generate.h"
 #include "takt/service/served_model.h"
@@ -26,11 +28,19 @@ struct ServiceConfig {
   int64_t max_request_bytes = 0;
 };
 
+// What a reload may change.
+struct LiveConfig {
+  EngineConfig engine;
+  DispatchConfig dispatch;
+  int32_t max_output_tokens = 0;
+};
+
 // Everything the server does that no transport should know how to do. Thread-safe, and no method
 // waits for the engine. Destroy the transports first.
 class Service : private EngineListener {
  public:
-  enum class State : uint8_t { kLoading, kReady, kDraining, kFailed };
+  // It only moves down this list. kLeaving is unready, but still takes requests.
+  enum class State : uint8_t { kLoading, kReady, kLeaving, kDraining, kFailed };
 
   template <typename T>
   using Reply = std::function<void(Result<T>)>;
@@ -40,17 +50,27 @@ class Service : private EngineListener {
 
   // ---- Life cycle
 
+  // The request log and the trace collector. Before the first request.
+  Status open_outputs(const ObserveConfig& config) { return dispatcher_.open_outputs(config); }
   // Starts the engine. The back end and the model's tokenizer must outlive the service.
   void start(ServedModel model, const EngineConfig& config, Backend& backend);
+  // After start(). Loses no request.
+  void reconfigure(const LiveConfig& config);
+  // Fails the service and its requests if there has been work, and no step, for longer than this.
+  void check_progress(Duration step_timeout);
+  void turn_unready() { advance_to(State::kLeaving); }
   // Refuses new requests; accepted ones go on.
-  void drain();
+  void drain() { advance_to(State::kDraining); }
   // Ends the accepted ones too.
   void abort();
 
   State state() const { return state_; }
-  // Why a request would be refused now.
+  // Why requests should go elsewhere.
   Status readiness() const;
   int64_t open_calls() const;
+  EngineStats stats() const;
+  Access& access() { return access_; }
+  Metrics& metrics() { return metrics_; }
 
   // ---- Requests. Replies come on another thread, or at once for a refusal.
 
@@ -77,33 +97,40 @@ class Service : private EngineListener {
   std::string random_id();
 
   std::string render_metrics();
+  // The recent requests and steps, as JSON. It is answered in any state.
+  void describe_requests(const Reply<std::string>& reply);
 
  private:
-  // Steps that the engine may run ahead of the delivery thread.
-  static constexpr int kMaxUndeliveredSteps = 1024;
+  // Steps and batches of events by which the engine may run ahead of the delivery thread.
+  static constexpr int kMaxUndelivered = 2048;
 
   void on_events(std::vector<Event> events) override;
   void on_step(const StepRecord& step) override;
   void on_fault(const Status& status) override;
 
+  void advance_to(State later);
   // Runs `task` on the tokenizer threads, unless it is refused.
   Status admit(int64_t bytes, std::function<void()> task);
   void prepare(CallId id, const GenerateInput& input);
-  EngineStats stats() const;
   uint64_t random_bits();
 
   const std::string model_name_;
   const int64_t max_request_bytes_;
   Metrics metrics_;
+  Access access_;
+  TenantPlaces places_;  // the delivery thread's, like the dispatcher
   Dispatcher dispatcher_;
   ServedModel model_;
-  int64_t max_waiting_ = 0;
+  std::atomic<int32_t> max_waiting_ = 0;
+  std::atomic<int32_t> max_output_tokens_ = 0;
+  std::mutex targets_mutex_;
+  Targets targets_;
   std::atomic<State> state_ = State::kLoading;
-  std::atomic<bool> started_ = false;  // model_, max_waiting_ and engine_ are set
+  std::atomic<bool> started_ = false;  // model_ and engine_ are set
   std::atomic<CallId> next_call_ = 1;
   std::atomic<uint64_t> random_state_;
   std::atomic<int64_t> arriving_ = 0;  // calls that the dispatcher has not seen yet
-  std::counting_semaphore<kMaxUndeliveredSteps> delivery_room_{kMaxUndeliveredSteps};
+  std::counting_semaphore<kMaxUndelivered> delivery_room_{kMaxUndelivered};
 
   TaskPool delivery_{1, "takt-deliver"};
   std::unique_ptr<Engine> engine_;
