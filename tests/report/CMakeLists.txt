@@ -1,0 +1,1 @@
+takt_test(report SOURCES report_test.cpp LIBRARIES takt_report)
