@@ -30,9 +30,12 @@ stand_in(takt_emulator_runtime cudart runtime/exports.map
   isa/kernel.cpp isa/mbarrier_instructions.cpp isa/mma.cpp isa/special_registers.cpp
   isa/symbols.cpp isa/synchronisation.cpp isa/system_calls.cpp isa/tensor_core.cpp isa/type.cpp
   isa/warp_exchange.cpp isa/wgmma.cpp
-  runtime/api_device.cpp runtime/api_error.cpp runtime/api_graph.cpp runtime/api_launch.cpp
-  runtime/api_memory.cpp runtime/api_stream.cpp runtime/card.cpp runtime/device.cpp
-  runtime/launch_rules.cpp runtime/library_call.cpp runtime/modules.cpp runtime/streams.cpp)
+  watch/knowledge.cpp watch/main_loops.cpp watch/ordering.cpp watch/races.cpp watch/shadow.cpp
+  watch/tally.cpp watch/watch.cpp
+  runtime/api_counters.cpp runtime/api_device.cpp runtime/api_error.cpp runtime/api_graph.cpp
+  runtime/api_launch.cpp runtime/api_memory.cpp runtime/api_stream.cpp runtime/card.cpp
+  runtime/device.cpp runtime/launch_rules.cpp runtime/library_call.cpp runtime/modules.cpp
+  runtime/mutation.cpp runtime/streams.cpp)
 # Products of 16-bit values are exact in fp32, so fusing them changes no result.
 set_source_files_properties(isa/tensor_core.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 
@@ -42,3 +45,4 @@ target_link_libraries(takt_emulator_cublas PRIVATE takt_emulator_runtime)
 add_custom_target(takt_emulator ALL DEPENDS takt_emulator_runtime takt_emulator_cublas)
 
 add_subdirectory(checks)
+add_subdirectory(hazards)

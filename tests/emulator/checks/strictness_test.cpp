@@ -1,4 +1,5 @@
 // Each rule of the emulator fires on a faulty kernel, and stays quiet on the same kernel mended.
+// Where the race detector would speak first it is off, to show the rule behind it.
 
 #include <cudaTypedefs.h>
 
@@ -7,6 +8,7 @@
 #include <numeric>
 
 #include "checks/faulty_kernels.h"
+#include "checks/setting.h"
 #include "checks/support.h"
 
 namespace takt::emulator {
@@ -119,6 +121,7 @@ TEST(Synchronisation, AMissingBarrierReadsPoison) {
   const DeviceArray<int> out(64);
   launch(reverse_through_shared, {.threads = 64}, Flaw::kNone, out.data());
   EXPECT_EQ(out.read()[0], 63);
+  const Setting unchecked("TAKT_EMULATOR_RACES", "0");
   launch(reverse_through_shared, {.threads = 64}, Flaw::kMissingBarrier, out.data());
   EXPECT_EQ(out.read()[0], -1);
 }
@@ -160,6 +163,7 @@ TEST(AsyncCopy, ArrivesOnlyAtItsWait) {
   const DeviceArray<float> out(32);
   launch(copy_asynchronously, {}, Flaw::kNone, in.data(), out.data());
   EXPECT_EQ(out.read(), in.read());
+  const Setting unchecked("TAKT_EMULATOR_RACES", "0");
   launch(copy_asynchronously, {}, Flaw::kMissingWait, in.data(), out.data());
   EXPECT_TRUE(std::isnan(out.read()[0]));
 }
@@ -170,6 +174,7 @@ TEST(BulkStore, ReadsItsSourceOnlyAtItsWait) {
   const DeviceArray<int> out(32);
   launch(store_in_bulk, {}, Flaw::kNone, out.data());
   EXPECT_EQ(out.read(), indices);
+  const Setting unchecked("TAKT_EMULATOR_RACES", "0");
   launch(store_in_bulk, {}, Flaw::kEarlyReuse, out.data());
   EXPECT_EQ(out.read()[5], -5);
   expect_fault(cudaErrorIllegalInstruction, "exited without waiting for a bulk store",
@@ -216,6 +221,7 @@ TEST_F(Pipeline, IsRightWithoutAFlaw) {
 }
 
 TEST_F(Pipeline, FaultsOnEachFlaw) {
+  const Setting unchecked("TAKT_EMULATOR_RACES", "0");
   expect_fault(cudaErrorIllegalInstruction, "exited without waiting for a copy",
                with(Flaw::kEarlyExit));
   expect_fault(cudaErrorIllegalInstruction, "more arrivals than the 1", with(Flaw::kMissingWait));

@@ -1,7 +1,8 @@
 // cp.async and its bulk and tensor forms.
 //
-// The destination of a copy into shared memory is poisoned at issue and filled as late as the ISA
-// allows. So both a read before the wait and a refill of a buffer still in use give NaN.
+// The destination of a copy into shared memory is poisoned at issue and filled when the schedule
+// says. If that is late, both a read before the wait and a refill of a buffer still in use give
+// NaN.
 
 #include "isa/opcodes.h"
 #include "machine/mbarrier.h"
@@ -11,8 +12,6 @@ namespace takt::emulator {
 namespace {
 
 constexpr uint32_t kTensorAlignment = 128;
-
-void finish_copy(const AsyncCopy& copy) { copy.finish(); }
 
 void decode_thread_copy(Decoder& decoder) {
   const Address to = decoder.address(decoder.space());
@@ -35,18 +34,30 @@ void decode_thread_copy(Decoder& decoder) {
     for_each_lane(reading, [&](int lane) { whole |= counts[lane] == bytes ? kLaneBit[lane] : 0; });
     const Lanes<std::byte*> targets = locate(warp, lanes, to, {bytes, bytes, Access::kWrite});
     const Lanes<std::byte*> sources = locate(warp, whole, from, {bytes, bytes});
+    const uint32_t ticket = warp.cluster->ordering->take_ticket(warp);
+    const Stamp until = warp.cluster->ordering->in_queue(warp, Queue::kCopies, ticket);
+    watch_lanes(warp, lanes, to, bytes, {.access = Access::kWrite, .until = until});
+    watch_lanes(warp, whole, from, bytes, {.until = until});
     for_each_lane(lanes, [&](int lane) {
-      AsyncCopy copy{targets[lane], nullptr, bytes, (reading >> lane & 1) != 0 ? counts[lane] : 0};
+      AsyncCopy copy{targets[lane], nullptr, bytes, (reading >> lane & 1) != 0 ? counts[lane] : 0,
+                     ticket};
       if (copy.source_bytes > bytes) undefined("src-size ", copy.source_bytes, " exceeds cp-size");
       if (copy.source_bytes == bytes) {
         copy.from = sources[lane];
       } else if (copy.source_bytes != 0) {
         copy.from = locate(warp, lane, from.space, from.of(warp, lane), {copy.source_bytes, bytes});
+        watch_global(warp, lane, Range{from.of(warp, lane), copy.source_bytes}, {.until = until});
       }
       std::memset(copy.to, kPoison, bytes);
+      if (warp.cluster->schedule.is_prompt()) copy.finish();
       warp.async_copies[lane].add(copy);
     });
   });
+}
+
+void start_transfer(Cluster& cluster, Transfer transfer) {
+  if (cluster.schedule.is_prompt()) return transfer.finish();
+  cluster.transfers.push_back(std::move(transfer));
 }
 
 // The arrival happens when the thread's earlier copies have finished.
@@ -59,11 +70,15 @@ void decode_copy_arrival(Decoder& decoder) {
       const Mbarrier barrier(warp, lane, address);
       if (counts_itself) barrier.add_pending_arrival();
       CommitGroups<AsyncCopy>& copies = warp.async_copies[lane];
-      const auto finish = [barrier, &copies, count = copies.added()] {
-        copies.retire_first(count, finish_copy);
+      Ordering* ordering = warp.cluster->ordering;
+      const Stamp all = ordering->in_queue(warp, Queue::kCopies, ordering->take_ticket(warp));
+      barrier.watch_use(warp, lane);
+      const auto finish = [=, &copies, count = copies.added()] {
+        copies.retire_first(count, [](AsyncCopy& copy) { copy.finish(); });
+        ordering->deliver(barrier.identity(), all);
         barrier.arrive(1, false);
       };
-      warp.cluster->transfers.push_back({warp.block, barrier.identity(), finish});
+      start_transfer(*warp.cluster, {warp.block, barrier.identity(), finish});
     });
   });
 }
@@ -73,11 +88,32 @@ void decode_thread_groups(Decoder& decoder, std::string_view name) {
   const bool waits = name != "commit_group";
   const auto newest = static_cast<uint32_t>(commits ? 0 : decoder.immediate());
   decoder.emit([=](Warp& warp, LaneMask lanes) {
+    uint32_t ticket = 0;
+    const auto finish = [&](AsyncCopy& copy) {
+      copy.finish();
+      ticket = std::max(ticket, copy.ticket);
+    };
     for_each_lane(lanes, [&](int lane) {
       if (commits) warp.async_copies[lane].commit();
-      if (waits) warp.async_copies[lane].retire_older(newest, finish_copy);
+      if (waits) warp.async_copies[lane].retire_older(newest, finish);
     });
+    Ordering& ordering = *warp.cluster->ordering;
+    ordering.await(warp, lanes, ordering.in_queue(warp, Queue::kCopies, ticket));
   });
+}
+
+void await_bulk_stores(Warp& warp, int lane, uint32_t newest, bool reads_only) {
+  uint32_t ticket = 0;
+  warp.bulk_stores[lane].visit_older(newest, [&](BulkStore& store) {
+    store.read();
+    store.is_awaited = true;
+    ticket = store.ticket;
+  });
+  Ordering& ordering = *warp.cluster->ordering;
+  ordering.await(warp, kLaneBit[lane], ordering.in_queue(warp, Queue::kStoreReads, ticket));
+  if (reads_only) return;
+  warp.bulk_stores[lane].retire_older(newest, [](BulkStore& store) { store.finish(); });
+  ordering.await(warp, kLaneBit[lane], ordering.in_queue(warp, Queue::kStoreWrites, ticket));
 }
 
 void decode_bulk_groups(Decoder& decoder, std::string_view name) {
@@ -88,22 +124,16 @@ void decode_bulk_groups(Decoder& decoder, std::string_view name) {
   }
   const bool reads_only = decoder.take("read");
   const auto newest = static_cast<uint32_t>(decoder.immediate());
-  // The wait ends only after a whole round in which no warp could move, so that one which reuses
+  // A late wait ends only after a whole round in which no warp could move, so that one which reuses
   // the source too early does spoil the store.
   decoder.emit([](Warp& warp, LaneMask) {
     warp.cluster->changed = true;
     return Flow::kYield;
   });
   decoder.emit([=](Warp& warp, LaneMask lanes) {
-    if (warp.cluster->idle_rounds == 0) return Flow::kRetry;
+    if (warp.cluster->idle_rounds == 0 && !warp.cluster->schedule.is_prompt()) return Flow::kRetry;
     warp.cluster->changed = true;
-    for_each_lane(lanes, [&](int lane) {
-      if (reads_only) {
-        warp.bulk_stores[lane].visit_older(newest, [](BulkStore& store) { store.read(); });
-      } else {
-        warp.bulk_stores[lane].retire_older(newest, [](BulkStore& store) { store.finish(); });
-      }
-    });
+    for_each_lane(lanes, [&](int lane) { await_bulk_stores(warp, lane, newest, reads_only); });
     return Flow::kNext;
   });
 }
@@ -114,15 +144,22 @@ struct GlobalSide {
   std::optional<Box> box;
   uint64_t address = 0;
   uint32_t bytes = 0;
+  bool is_skipped = false;
 
   [[nodiscard]] Request shared_request(Access access) const {
     return {bytes, box ? kTensorAlignment : kChunkBytes, access};
   }
+  void watch(const Warp& warp, int lane, const Touch& touch) const {
+    if (box) return watch_global(warp, lane, *box, touch);
+    watch_global(warp, lane, Range{address, bytes}, touch);
+  }
   void load(std::byte* image) const {
+    if (is_skipped) return;
     if (box) return load_box(*memory, *box, image);
     std::memcpy(image, memory->translate(address, bytes), bytes);
   }
   void store(const std::byte* image) const {
+    if (is_skipped) return;
     if (box) return store_box(*memory, *box, image);
     std::memcpy(memory->translate(address, bytes), image, bytes);
   }
@@ -135,7 +172,9 @@ struct BulkOperands {
   Register bytes;
 
   [[nodiscard]] GlobalSide evaluate(const Warp& warp, int lane) const {
-    GlobalSide side{.memory = warp.cluster->memory, .address = global.of(warp, lane)};
+    GlobalSide side{.memory = warp.cluster->memory,
+                    .address = global.of(warp, lane),
+                    .is_skipped = warp.cluster->launch->settings.skips_products};
     if (coordinates.empty()) {
       side.bytes = warp.values<uint32_t>(bytes)[lane];
       if (side.bytes == 0 || side.bytes % kChunkBytes != 0) {
@@ -159,6 +198,15 @@ struct BulkOperands {
     return side;
   }
 
+  // Whether a lower one of `lanes` asks for the very same copy.
+  [[nodiscard]] bool is_repeat(const Warp& warp, LaneMask lanes, int lane) const {
+    lanes &= (kLaneBit[lane] - 1) & warp.lanes_like(shared.base, lane) &
+             warp.lanes_like(global.base, lane);
+    if (coordinates.empty()) lanes &= warp.lanes_like(bytes, lane);
+    for (const Register coordinate : coordinates) lanes &= warp.lanes_like(coordinate, lane);
+    return lanes != 0;
+  }
+
   static const std::byte* locate_map(const Warp& warp, int lane, uint64_t address) {
     if (space_of(address) == Space::kLocal || space_of(address) == Space::kSharedCluster) {
       fail(cudaErrorIllegalAddress,
@@ -168,18 +216,27 @@ struct BulkOperands {
   }
 };
 
-void start_load(Warp& warp, const GlobalSide& side, uint32_t target, const Mbarrier& barrier) {
+// Returns what a thread must wait for to have the data.
+Stamp start_load(Warp& warp, int lane, const GlobalSide& side, uint32_t target,
+                 const Mbarrier& barrier) {
   if (&block_of(warp, target) != &barrier.block()) {
     undefined("the mbarrier is not in the block that the data goes to");
   }
   std::byte* image =
       locate(warp, 0, Space::kSharedCluster, target, side.shared_request(Access::kWrite));
-  std::memset(image, kPoison, side.bytes);
+  Ordering* ordering = warp.cluster->ordering;
+  const Stamp until = ordering->start_copy(barrier.identity());
+  barrier.watch_use(warp, lane);
+  watch_shared(warp, lane, barrier.block(), {target, side.bytes},
+               {.access = Access::kWrite, .is_bulk = true, .until = until});
+  if (!side.is_skipped) std::memset(image, kPoison, side.bytes);
   const auto finish = [=] {
     side.load(image);
+    ordering->deliver(barrier.identity(), until);
     barrier.add_transactions(-int64_t{side.bytes});
   };
-  warp.cluster->transfers.push_back({&barrier.block(), barrier.identity(), finish});
+  start_transfer(*warp.cluster, {&barrier.block(), barrier.identity(), finish});
+  return until;
 }
 
 void decode_bulk_load(Decoder& decoder, const BulkOperands& operands) {
@@ -192,12 +249,14 @@ void decode_bulk_load(Decoder& decoder, const BulkOperands& operands) {
       const GlobalSide side = operands.evaluate(warp, lane);
       const auto target = static_cast<uint32_t>(operands.shared.of(warp, lane));
       const Mbarrier barrier(warp, lane, barrier_address);
-      if (!multicasts) return start_load(warp, side, target, barrier);
-      for_each_lane(warp.value(ranks, lane) & UINT16_MAX, [&](int rank) {
+      Stamp until;
+      if (!multicasts) until = start_load(warp, lane, side, target, barrier);
+      for_each_lane(multicasts ? warp.value(ranks, lane) & UINT16_MAX : 0, [&](int rank) {
         const auto block = static_cast<uint32_t>(rank + 1) << kRankShift;
-        start_load(warp, side, block | (target & kSharedOffsetMask),
-                   Mbarrier(warp, block | barrier.offset()));
+        until = start_load(warp, lane, side, block | (target & kSharedOffsetMask),
+                           Mbarrier(warp, block | barrier.offset()));
       });
+      side.watch(warp, lane, {.is_bulk = true, .until = until});
     });
   });
 }
@@ -207,10 +266,23 @@ void decode_bulk_store(Decoder& decoder, const BulkOperands& operands) {
   decoder.emit([=](Warp& warp, LaneMask lanes) {
     for_each_lane(lanes, [&](int lane) {
       const GlobalSide side = operands.evaluate(warp, lane);
-      const std::byte* source = locate(warp, lane, Space::kShared, operands.shared.of(warp, lane),
-                                       side.shared_request(Access::kRead));
-      warp.bulk_stores[lane].add(
-          {{source, side.bytes}, [side](const std::byte* image) { side.store(image); }});
+      const uint64_t address = operands.shared.of(warp, lane);
+      const std::byte* source =
+          locate(warp, lane, Space::kShared, address, side.shared_request(Access::kRead));
+      Ordering& ordering = *warp.cluster->ordering;
+      BulkStore store{.source = {source, side.bytes},
+                      .write = [side](const std::byte* image) { side.store(image); },
+                      .ticket = ordering.take_ticket(warp)};
+      const Stamp read = ordering.in_queue(warp, Queue::kStoreReads, store.ticket);
+      const Stamp written = ordering.in_queue(warp, Queue::kStoreWrites, store.ticket);
+      watch_shared(warp, lane, *warp.block, {address, side.bytes},
+                   {.is_bulk = true, .until = read});
+      // CUTLASS has a whole warp issue one store.
+      if (!operands.is_repeat(warp, lanes, lane)) {
+        side.watch(warp, lane, {.access = Access::kWrite, .is_bulk = true, .until = written});
+      }
+      if (warp.cluster->schedule.is_prompt()) store.finish();
+      warp.bulk_stores[lane].add(std::move(store));
     });
   });
 }

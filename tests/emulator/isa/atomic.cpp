@@ -31,11 +31,12 @@ Reduction take_update(Decoder& decoder, Type type) {
 }
 
 void decode_read_modify_write(Decoder& decoder) {
-  decoder.take_ordering();
+  const Semantics semantics = decoder.take_ordering(kRelaxed);
+  const bool returns = decoder.opcode() == "atom";
   const Type type = decoder.type();
   const bool compares = decoder.has("cas");
   const Reduction update = take_update(decoder, type);
-  const Register out = decoder.opcode() == "atom" ? decoder.destination(type) : Register{};
+  const Register out = returns ? decoder.destination(type) : Register{};
   const Address address = decoder.address(decoder.space());
   const Register expected = compares ? decoder.source(type) : Register{};
   const Register operand = decoder.source(type);
@@ -43,14 +44,18 @@ void decode_read_modify_write(Decoder& decoder) {
   decoder.emit([=](Warp& warp, LaneMask lanes) {
     const Lanes<std::byte*> at =
         locate(warp, lanes, address, {type.bytes(), type.bytes(), Access::kWrite});
+    watch_lanes(warp, lanes, address, type.bytes(),
+                {.access = Access::kWrite, .is_strong = true, .is_atomic = true});
     bool changed = false;
     for_each_lane(lanes, [&](int lane) {
+      if (returns) warp.cluster->ordering->read_flag(warp, lane, at[lane], semantics);
       uint64_t old = 0;
       std::memcpy(&old, at[lane], type.bytes());
       old = type.extend(old);
       if (!compares || old == type.extend(warp.value(expected, lane))) {
         const uint64_t value = update(old, type.extend(warp.value(operand, lane)), type);
         std::memcpy(at[lane], &value, type.bytes());
+        warp.cluster->ordering->write_flag(warp, lane, at[lane], semantics);
         changed = changed || value != old;
       }
       warp.set(out, lane, old);

@@ -92,8 +92,8 @@ Request request_for(Decoder& decoder, Type type, size_t elements, Access access)
 
 void decode_load(Decoder& decoder) {
   // A load that can see other threads' stores may be a poll, so it lets them run.
-  const bool ordered = decoder.take_ordering();
-  const Flow flow = decoder.take("cv") || ordered ? Flow::kYield : Flow::kNext;
+  const Semantics semantics = decoder.take_ordering(decoder.take("cv") ? kRelaxed : kWeak);
+  const Flow flow = semantics.is_strong ? Flow::kYield : Flow::kNext;
   const Type type = decoder.type();
   const std::vector<Register> out = decoder.destinations(type.in_any_register());
   const Address address = decoder.address(decoder.space());
@@ -101,6 +101,10 @@ void decode_load(Decoder& decoder) {
   with_element_type(type, [&]<class T>(T) {
     decoder.emit([=](Warp& warp, LaneMask lanes) {
       const Lanes<std::byte*> from = locate(warp, lanes, address, request);
+      watch_lanes(warp, lanes, address, request.bytes, {.is_strong = semantics.is_strong});
+      for_each_lane(semantics.is_strong ? lanes : 0, [&](int lane) {
+        warp.cluster->ordering->read_flag(warp, lane, from[lane], semantics);
+      });
       for (size_t i = 0; i < out.size(); ++i) {
         const Register target = out[i];
         for_each_lane(lanes, [&](int lane) {
@@ -115,7 +119,7 @@ void decode_load(Decoder& decoder) {
 }
 
 void decode_store(Decoder& decoder) {
-  decoder.take_ordering();
+  const Semantics semantics = decoder.take_ordering(kWeak);
   const Type type = decoder.type();
   const Address address = decoder.address(decoder.space());
   const std::vector<Register> in = decoder.sources(type.in_any_register());
@@ -123,13 +127,22 @@ void decode_store(Decoder& decoder) {
   with_element_type(type, [&]<class T>(T) {
     decoder.emit([=](Warp& warp, LaneMask lanes) {
       const Lanes<std::byte*> to = locate(warp, lanes, address, request);
+      LaneMask changing = 0;
       for (size_t i = 0; i < in.size(); ++i) {
         const Register source = in[i];
         for_each_lane(lanes, [&](int lane) {
           const auto value = static_cast<T>(warp.value(source, lane));
-          std::memcpy(to[lane] + (i * sizeof(T)), &value, sizeof(T));
+          std::byte* target = to[lane] + (i * sizeof(T));
+          changing |= std::memcmp(target, &value, sizeof(T)) != 0 ? kLaneBit[lane] : 0;
+          std::memcpy(target, &value, sizeof(T));
         });
       }
+      watch_lanes(
+          warp, lanes, address, request.bytes,
+          {.access = Access::kWrite, .is_strong = semantics.is_strong, .changes_none = ~changing});
+      for_each_lane(semantics.is_strong ? lanes : 0, [&](int lane) {
+        warp.cluster->ordering->write_flag(warp, lane, to[lane], semantics);
+      });
       if (address.space != Space::kLocal) warp.cluster->changed = true;
     });
   });

@@ -31,7 +31,7 @@ Decoder::Decoder(const ptx::Statement& statement, Symbols& symbols, Program& pro
       symbols_(&symbols),
       program_(&program),
       opcode_(statement.name.substr(0, statement.name.find('.', 1))),
-      origin_{.line = statement.line, .text = statement.text} {
+      origin_{.line = statement.line, .text = statement.text, .opcode = statement.name} {
   for (std::string_view rest = statement.name.substr(opcode_.size()); !rest.empty();) {
     modifiers_.push_back(rest.substr(1, rest.find('.', 1) - 1));
     rest.remove_prefix(modifiers_.back().size() + 1);
@@ -70,11 +70,17 @@ std::string_view Decoder::take_with_prefix(std::string_view prefix) {
   return found == modifiers_.end() ? std::string_view() : take_one_of({*found});
 }
 
-bool Decoder::take_ordering() {
-  take_one_of({"cta", "cluster", "gpu", "sys"});
+Semantics Decoder::take_ordering(Semantics unless_named) {
+  Semantics semantics = unless_named;
   const std::string_view order =
       take_one_of({"weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "sc"});
-  return !order.empty() && order != "weak";
+  if (!order.empty()) {
+    const bool is_both = order == "acq_rel" || order == "sc";
+    semantics = {order != "weak", is_both || order == "acquire", is_both || order == "release"};
+  }
+  const std::string_view scope = take_one_of({"cta", "cluster", "gpu", "sys"});
+  if (scope == "cta" || scope == "cluster") semantics.scope = Scope::kCluster;
+  return semantics;
 }
 
 bool Decoder::has_float_type() const {

@@ -5,6 +5,7 @@
 
 #include "fault.h"
 #include "isa/symbols.h"
+#include "watch/watch.h"
 
 namespace takt::emulator {
 
@@ -23,9 +24,9 @@ class Decoder {
   // The one that was present, or "".
   std::string_view take_one_of(std::initializer_list<std::string_view> modifiers);
   std::string_view take_with_prefix(std::string_view prefix);
-  // Memory order and scope. The emulator is sequentially consistent, so they change nothing.
-  // Returns whether the access is one that a thread may poll with.
-  bool take_ordering();
+  // Memory order and scope. Execution is sequentially consistent, so they decide only what is a
+  // race.
+  Semantics take_ordering(Semantics unless_named);
   // The first type that is left.
   Type type();
   [[nodiscard]] bool has_float_type() const;
@@ -46,6 +47,8 @@ class Decoder {
   std::vector<Register> destinations(Type type);
   Predicate predicate(const ptx::Operand& operand);
   Predicate predicate() { return predicate(operand()); }
+  // The predicate in which a wait or a barrier's vote answers.
+  Predicate verdict() { return origin_.verdict = predicate(); }
   // "d|p" or "d".
   std::pair<Register, Predicate> destination_and_predicate(Type type);
   int64_t immediate();
@@ -112,7 +115,8 @@ void emit_lanewise(Decoder& decoder, F function) {
       }
       warp.write(out, result, lanes);
     });
-  }(std::index_sequence_for<In...>{});
+  }
+  (std::index_sequence_for<In...>{});
 }
 
 // For rare instructions: one lane at a time, with each source extended to 64 bits by its type.

@@ -210,7 +210,7 @@ class KernelDecoder {
 
 Program decode_kernel(const ptx::Module& module, const ptx::Function& kernel,
                       const GlobalResolver& resolve_global) {
-  Program program{.name = readable_name(kernel.name)};
+  Program program{.name = readable_name(kernel.name), .symbol = std::string(kernel.name)};
   KernelDecoder(module, resolve_global, program).decode(kernel);
   return program;
 }

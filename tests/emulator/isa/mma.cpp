@@ -39,6 +39,10 @@ void decode_matrix_transfer(Decoder& decoder) {
   decoder.emit([=](Warp& warp, LaneMask lanes) {
     if (!is_whole_warp(warp, lanes)) return Flow::kRetry;
     const Lanes<std::byte*> rows = locate(warp, addressing, address, request);
+    // The lane that names a row is not the one that holds it, so the warp acts as one.
+    warp.cluster->ordering->gather(warp, lanes);
+    watch_lanes(warp, addressing, address, kRowBytes, {.access = request.access});
+    warp.cluster->ordering->gather(warp, lanes);
     for (size_t i = 0; i < registers.size(); ++i) {
       Matrix& held = matrix_in(warp, registers[i]);
       if (loads) {
@@ -88,6 +92,8 @@ void decode_multiply(Decoder& decoder) {
   const std::vector<Register> c = decoder.sources(kF32);
   decoder.emit([=](Warp& warp, LaneMask lanes) {
     if (!is_whole_warp(warp, lanes)) return Flow::kRetry;
+    watch_product(warp);
+    if (warp.cluster->launch->settings.skips_products) return Flow::kNext;
     RowTile tile;
     Panel panel;
     prepare(gather_rows(warp, a).data(), type, tile);

@@ -29,6 +29,7 @@ void decode_warp_barrier(Decoder& decoder) {
       const LaneMask members = first_value(warp, mask, waiting) & warp.live;
       if ((members & ~warp.at_warp_barrier) != 0) return Flow::kRetry;
       warp.at_warp_barrier &= ~members;
+      warp.cluster->ordering->gather(warp, members);
     }
     return Flow::kNext;
   });
@@ -44,9 +45,13 @@ void release_if_complete(Block& block, NamedBarrier& barrier) {
   const uint32_t needed =
       barrier.expected_threads != 0 ? barrier.expected_threads : block.live_warps * kWarpSize;
   if (barrier.arrived_threads < needed) return;
+  Ordering& ordering = *block.warps.front().cluster->ordering;
+  ordering.complete(&barrier);
   for_each_lane(barrier.waiting, [&](int index) {
-    block.warps[index].barrier_votes = barrier.votes;
-    block.warps[index].barrier_voters = barrier.voters;
+    Warp& warp = block.warps[index];
+    warp.barrier_votes = barrier.votes;
+    warp.barrier_voters = barrier.voters;
+    ordering.pass(warp, warp.live, &barrier, kAcquireRelease);
   });
   barrier = {};
 }
@@ -69,7 +74,11 @@ void emit_block_arrival(Decoder& decoder, Register id, Register threads, Predica
     barrier.arrived_threads += kWarpSize;
     barrier.votes += static_cast<uint32_t>(std::popcount(lanes & warp.test(vote)));
     barrier.voters += static_cast<uint32_t>(std::popcount(lanes));
-    if (waits) barrier.waiting |= 1U << warp.index;
+    if (waits) {
+      barrier.waiting |= 1U << warp.index;
+      warp.cluster->ordering->gather(warp, lanes);
+    }
+    warp.cluster->ordering->arrive(warp, lanes, &barrier, kAcquireRelease);
     release_if_complete(*warp.block, barrier);
     warp.cluster->changed = true;
     return Flow::kNext;
@@ -89,7 +98,7 @@ void decode_reducing_barrier(Decoder& decoder) {
   const std::string_view reduction = decoder.take_one_of({"popc", "and", "or"});
   const bool counts = !decoder.type().is_predicate();
   const Register count = counts ? decoder.destination(kU32) : Register{};
-  const Predicate verdict = counts ? kDiscard : decoder.predicate();
+  const Predicate verdict = counts ? kDiscard : decoder.verdict();
   const Register id = decoder.source(kU32);
   const Register threads =
       decoder.operands_left() == 2 ? decoder.source(kU32) : decoder.symbols().constant(0, false);
@@ -108,6 +117,7 @@ void release_cluster_if_complete(Cluster& cluster) {
       if ((warp.live & ~warp.at_cluster_barrier) != 0) return;
     }
   }
+  cluster.ordering->complete(&cluster);
   for (Block& block : cluster.blocks) {
     for (Warp& warp : block.warps) {
       warp.past_cluster_barrier = std::exchange(warp.at_cluster_barrier, 0);
@@ -116,21 +126,23 @@ void release_cluster_if_complete(Cluster& cluster) {
 }
 
 void decode_cluster_barrier(Decoder& decoder) {
-  decoder.take_ordering();
+  const Semantics semantics = decoder.take_ordering(kAcquireRelease);
   if (decoder.take("arrive")) {
-    return decoder.emit([](Warp& warp, LaneMask lanes) {
+    return decoder.emit([=](Warp& warp, LaneMask lanes) {
       if (((warp.at_cluster_barrier | warp.past_cluster_barrier) & lanes) != 0) {
         undefined("a second arrival at the cluster barrier without a wait");
       }
       warp.at_cluster_barrier |= lanes;
+      warp.cluster->ordering->arrive(warp, lanes, warp.cluster, semantics);
       warp.cluster->changed = true;
     });
   }
   decoder.require({"wait"});
-  decoder.emit([](Warp& warp, LaneMask lanes) {
+  decoder.emit([=](Warp& warp, LaneMask lanes) {
     if ((lanes & ~warp.past_cluster_barrier) != 0) release_cluster_if_complete(*warp.cluster);
     if ((lanes & ~warp.past_cluster_barrier) != 0) return Flow::kRetry;
     warp.past_cluster_barrier &= ~lanes;
+    warp.cluster->ordering->pass(warp, lanes, warp.cluster, semantics);
     return Flow::kNext;
   });
 }
@@ -150,19 +162,30 @@ void decode_barrier(Decoder& decoder) {
   if (waits) emit_block_wait(decoder, id);
 }
 
-// Every access is already visible to every thread and proxy when it finishes.
-void decode_fence(Decoder& decoder) {
-  decoder.take_ordering();
-  decoder.take_one_of({"gl", "mbarrier_init"});
-  if (decoder.take("proxy")) {
-    decoder.take_one_of({"async", "alias"});
-    decoder.space();
-  }
+// Proxies are tracked in shared memory only.
+void decode_proxy_fence(Decoder& decoder) {
+  const bool is_async = decoder.take_one_of({"async", "alias"}) == "async";
+  if (decoder.space() == Space::kGlobal || !is_async) return;
+  decoder.emit(
+      [](Warp& warp, LaneMask lanes) { warp.cluster->ordering->fence_async_proxy(warp, lanes); });
 }
 
-// A kernel starts only after those before it have finished, so it has nothing to wait for.
+// A fence changes no value here, since every access is visible to all as soon as it finishes.
+void decode_fence(Decoder& decoder) {
+  const Semantics semantics = decoder.take_ordering(kAcquireRelease);
+  decoder.take_one_of({"gl", "mbarrier_init"});
+  if (decoder.take("proxy")) return decode_proxy_fence(decoder);
+  decoder.emit(
+      [=](Warp& warp, LaneMask lanes) { warp.cluster->ordering->fence(warp, lanes, semantics); });
+}
+
+// Earlier kernels have in fact finished. The wait only marks what may follow it.
 void decode_grid_dependency(Decoder& decoder) {
-  decoder.take_one_of({"wait", "launch_dependents"});
+  if (decoder.take_one_of({"wait", "launch_dependents"}) != "wait") return;
+  decoder.emit([](Warp& warp, LaneMask lanes) {
+    warp.cluster->ordering->await_earlier_kernels(warp, lanes);
+    warp.cluster->has_waited = true;
+  });
 }
 
 void decode_sleep(Decoder& decoder) {

@@ -101,6 +101,27 @@ std::span<Warp> warps_of_group(const Warp& warp) {
       .subspan(warp.index - (warp.index % kWarpgroupWarps), kWarpgroupWarps);
 }
 
+// An operand counts as the whole of each swizzle atom (8 rows of `span` bytes) that it has part of.
+void watch_tile(const Warp& warp, const SharedTile& tile) {
+  const Touch touch{
+      .is_bulk = true,
+      .until = warp.cluster->ordering->in_queue(warp, Queue::kProducts, warp.wgmma_committed + 1)};
+  const uint32_t atom_bytes = 8 * tile.span;
+  const uint32_t atom_rows = tile.row_contiguous ? tile.span / sizeof(uint16_t) : 8;
+  const uint32_t atom_depth = tile.row_contiguous ? 8 : tile.span / sizeof(uint16_t);
+  for (uint32_t k = 0; k < kTileDepth; k += atom_depth) {
+    Range run;  // of adjacent atoms
+    for (uint32_t row = 0; row < tile.rows; row += atom_rows) {
+      const uint32_t atom = tile.chunk(row, k) & ~(tile.span - 1);
+      if (atom != run.begin + run.bytes) {
+        watch_shared(warp, 0, *warp.block, std::exchange(run, {atom, 0}), touch);
+      }
+      run.bytes += atom_bytes;
+    }
+    watch_shared(warp, 0, *warp.block, run, touch);
+  }
+}
+
 // Reads an operand, and leaves a check that it stays as it is until the wait.
 std::vector<RawRow> read_operand(const Warp& warp, Register descriptor, uint32_t rows,
                                  bool row_contiguous) {
@@ -113,6 +134,7 @@ std::vector<RawRow> read_operand(const Warp& warp, Register descriptor, uint32_t
   const SharedTile tile = parse_descriptor(bits, rows, row_contiguous);
   const Window* shared = &warp.block->shared;
   std::vector<RawRow> values = read_tile(*shared, tile);
+  watch_tile(warp, tile);
   group_of(warp).in_flight.emplace_back(warp.wgmma_committed + 1, [shared, tile, values] {
     if (std::memcmp(read_tile(*shared, tile).data(), values.data(), tile.rows * sizeof(RawRow)) !=
         0) {
@@ -166,6 +188,7 @@ void add_product(const Warp& last, const Multiply& multiply, const std::vector<R
 }
 
 void run_multiply(const Warp& last, const Multiply& multiply) {
+  if (last.cluster->launch->settings.skips_products) return;
   const auto columns = static_cast<uint32_t>(multiply.accumulators.size() * 2);
   std::vector<RawRow> b =
       read_operand(last, multiply.b_descriptor, columns, multiply.b_row_contiguous);
@@ -217,6 +240,11 @@ Multiply take_multiply(Decoder& decoder) {
 void decode_multiply(Decoder& decoder) {
   decoder.emit([multiply = take_multiply(decoder)](Warp& warp, LaneMask lanes) {
     if (!is_whole_warp(warp, lanes)) return Flow::kRetry;
+    // The ISA asks for less, but CUTLASS and Triton keep this rule, and it needs no register's
+    // history.
+    if (!warp.has_wgmma_fence) undefined("a group of wgmma instructions without a wgmma.fence");
+    warp.cluster->ordering->gather(warp, lanes);
+    watch_product(warp);
     Warpgroup& group = group_of(warp);
     if (group.waiting != 0 && group.meeting_point != &multiply) {
       undefined("the warps of a warpgroup execute different wgmma instructions");
@@ -236,8 +264,8 @@ void decode_multiply(Decoder& decoder) {
   });
 }
 
-// The wait ends only after a whole round in which no warp could move, so that a producer which was
-// released too early does overwrite the operands.
+// A late wait ends only after a whole round in which no warp could move, so that a producer which
+// was released too early does overwrite the operands.
 void decode_wait(Decoder& decoder) {
   const auto newest = static_cast<uint32_t>(decoder.immediate());
   decoder.emit([](Warp& warp, LaneMask lanes) {
@@ -245,14 +273,17 @@ void decode_wait(Decoder& decoder) {
     warp.cluster->changed = true;
     return Flow::kYield;
   });
-  decoder.emit([=](Warp& warp, LaneMask) {
+  decoder.emit([=](Warp& warp, LaneMask lanes) {
+    const bool is_held = warp.cluster->idle_rounds == 0 && !warp.cluster->schedule.is_prompt();
     const uint32_t through = warp.wgmma_committed - std::min(newest, warp.wgmma_committed);
     auto& in_flight = group_of(warp).in_flight;
     for (; !in_flight.empty() && in_flight.front().first <= through; in_flight.pop_front()) {
-      if (warp.cluster->idle_rounds == 0) return Flow::kRetry;
+      if (is_held) return Flow::kRetry;
       in_flight.front().second();
     }
     warp.wgmma_retired = std::max(warp.wgmma_retired, through);
+    Ordering& ordering = *warp.cluster->ordering;
+    ordering.await(warp, lanes, ordering.in_queue(warp, Queue::kProducts, through));
     warp.cluster->changed = true;
     return Flow::kNext;
   });
@@ -267,6 +298,7 @@ void decode_operation(Decoder& decoder) {
   decoder.emit([=](Warp& warp, LaneMask lanes) {
     if (!is_aligned(warp, lanes)) return Flow::kRetry;
     if (commits) ++warp.wgmma_committed;
+    warp.has_wgmma_fence = !commits;
     return Flow::kNext;
   });
 }

@@ -25,6 +25,14 @@ size_t slot_of(uint64_t address) { return (address - kFirstAddress) >> kSlotShif
 
 }  // namespace
 
+uint64_t DeviceMemory::allocation_number(uint64_t address) { return slot_of(address); }
+
+Range DeviceMemory::allocation_around(uint64_t address) const {
+  if (slot_of(address) >= allocations_.size()) return {};
+  const Window& range = allocations_[slot_of(address)].range;
+  return {range.begin, range.bytes};
+}
+
 uint64_t DeviceMemory::allocate(uint64_t bytes, uint64_t alignment) {
   const bool has_slot = allocations_.size() < kSlots || !released_.empty();
   void* host = MAP_FAILED;

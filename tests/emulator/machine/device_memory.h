@@ -11,6 +11,11 @@ namespace takt::emulator {
 // All ones is NaN in every floating-point format and -1 or huge as an index.
 constexpr int kPoison = 0xFF;
 
+struct Range {
+  uint64_t begin = 0;
+  uint64_t bytes = 0;
+};
+
 // A range of device addresses and the host memory behind it.
 struct Window {
   uint64_t begin = 0;
@@ -30,6 +35,10 @@ class DeviceMemory {
   explicit DeviceMemory(uint64_t capacity_bytes) : capacity_bytes_(capacity_bytes) {}
 
   static bool is_device_address(uint64_t address) { return address >> 60 == 1; }
+  // The addresses of one allocation share it.
+  static uint64_t allocation_number(uint64_t address);
+  // Empty for host memory.
+  [[nodiscard]] Range allocation_around(uint64_t address) const;
 
   // Aligned to 256 bytes, as CUDA promises, and to no more.
   uint64_t allocate(uint64_t bytes, uint64_t alignment = 256);

@@ -1,6 +1,7 @@
 #include "machine/mbarrier.h"
 
 #include "fault.h"
+#include "watch/watch.h"
 
 namespace takt::emulator {
 namespace {
@@ -54,12 +55,18 @@ void Mbarrier::store(State state) const {
   if (state.pending == 0 && state.transactions == 0) {
     state.parity ^= 1;
     state.pending = state.expected;
+    cluster_->ordering->complete(identity());
   }
   std::memcpy(bytes_, &state, sizeof(state));
   cluster_->changed = true;
 }
 
-void Mbarrier::initialise(uint32_t count) const {
+void Mbarrier::watch_use(const Warp& warp, int lane) const {
+  watch_shared(warp, lane, *block_, {offset_, sizeof(State)}, {.is_barrier = true});
+}
+
+void Mbarrier::initialise(const Warp& warp, int lane, uint32_t count) const {
+  watch_shared(warp, lane, *block_, {offset_, sizeof(State)}, {.access = Access::kWrite});
   if (count < 1 || count > kMaxCount) undefined("an mbarrier count of ", count);
   store({.tag = kValid, .parity = 0, .expected = count, .pending = count, .transactions = 0});
 }

@@ -17,7 +17,10 @@ class Mbarrier {
   // Its address in its own block.
   [[nodiscard]] uint32_t offset() const { return offset_; }
 
-  void initialise(uint32_t count) const;
+  // Faults unless this use is ordered after the initialisation.
+  void watch_use(const Warp& warp, int lane) const;
+
+  void initialise(const Warp& warp, int lane, uint32_t count) const;
   void invalidate() const;
   // The parity of the phase in progress.
   [[nodiscard]] uint32_t parity() const;

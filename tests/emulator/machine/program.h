@@ -30,6 +30,12 @@ using Extent = std::array<uint32_t, 3>;
 
 inline uint64_t volume(const Extent& extent) { return uint64_t{extent[0]} * extent[1] * extent[2]; }
 
+inline Extent unflatten(uint64_t index, const Extent& extent) {
+  return {static_cast<uint32_t>(index % extent[0]),
+          static_cast<uint32_t>(index / extent[0] % extent[1]),
+          static_cast<uint32_t>(index / extent[0] / extent[1])};
+}
+
 constexpr uint64_t round_up(uint64_t value, uint64_t unit) {
   return (value + unit - 1) / unit * unit;
 }
@@ -86,9 +92,11 @@ class Operation {
 struct Origin {
   int line = 0;
   std::string_view text;
+  std::string_view opcode;  // with its modifiers
   std::vector<uint32_t> reads;
   std::vector<uint32_t> writes;
-  bool is_copy = false;  // a move between registers, which ptxas removes
+  bool is_copy = false;          // a move between registers, which ptxas removes
+  Predicate verdict = kDiscard;  // where a wait or a barrier's vote puts its answer
 };
 
 struct Instruction {
@@ -120,6 +128,7 @@ constexpr uint32_t kReservedSharedBytes = 1024;
 
 struct Program {
   std::string name;
+  std::string symbol;  // mangled
   std::vector<Instruction> instructions;
   std::vector<Origin> origins;  // by instruction
   std::vector<Constant> constants;

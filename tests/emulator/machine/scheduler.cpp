@@ -4,18 +4,11 @@
 
 #include "fault.h"
 #include "machine/warp_turn.h"
+#include "watch/races.h"
+#include "watch/tally.h"
 
 namespace takt::emulator {
 namespace {
-
-// Polling loops look the same as a deadlock, so it takes this many rounds without any effect.
-constexpr uint32_t kDeadlockRounds = 1U << 15;
-
-Extent unflatten(uint64_t index, const Extent& extent) {
-  return {static_cast<uint32_t>(index % extent[0]),
-          static_cast<uint32_t>(index / extent[0] % extent[1]),
-          static_cast<uint32_t>(index / extent[0] / extent[1])};
-}
 
 void start_warp(Warp& warp) {
   const Launch& launch = *warp.cluster->launch;
@@ -26,6 +19,7 @@ void start_warp(Warp& warp) {
   warp.register_budget = static_cast<uint32_t>(round_up(launch.registers_per_thread, 8));
   if (warp.wgmma_issued != 0) std::ranges::fill(warp.wgmma_group_of_slot, 0);
   warp.wgmma_committed = warp.wgmma_issued = warp.wgmma_retired = 0;
+  warp.has_wgmma_fence = false;
   std::memset(warp.local, kPoison, size_t{launch.program->local_bytes} * kWarpSize);
   for (const SpecialRegister& special : launch.program->special_registers) {
     for (int lane = 0; lane < kWarpSize; ++lane) {
@@ -34,11 +28,12 @@ void start_warp(Warp& warp) {
   }
 }
 
-void start_cluster(Cluster& cluster, const Extent& cluster_index) {
-  const Extent& shape = cluster.launch->cluster;
+void start_cluster(Cluster& cluster, uint32_t number) {
+  cluster.number = number;
+  cluster.ordering->start_cluster(cluster);
+  if (cluster.races != nullptr) cluster.races->start_cluster();
   for (Block& block : cluster.blocks) {
-    block.index = unflatten(block.rank, shape);
-    for (size_t axis = 0; axis < 3; ++axis) block.index[axis] += cluster_index[axis] * shape[axis];
+    block.index = cluster.launch->block_index(number, block.rank);
     std::memset(block.shared.host, kPoison, block.shared.bytes);
     block.barriers = {};
     block.live_warps = static_cast<uint32_t>(block.warps.size());
@@ -62,7 +57,7 @@ void finish_block(const Cluster& cluster, Block& block) {
     for (int lane = 0; lane < kWarpSize; ++lane) {
       warp.async_copies[lane].retire_all([](const AsyncCopy&) {});
       warp.bulk_stores[lane].retire_all([&](BulkStore& store) {
-        if (store.image.empty()) {
+        if (!store.is_awaited) {
           undefined(name, " exited without waiting for a bulk store to read its shared memory");
         }
         store.finish();
@@ -71,14 +66,25 @@ void finish_block(const Cluster& cluster, Block& block) {
   }
 }
 
-// Transfers finish as late as they can: when nothing else can run and a thread waits for them.
+void finish_transfer(Cluster& cluster, const std::deque<Transfer>::iterator& transfer) {
+  const std::function<void()> finish = std::move(transfer->finish);
+  cluster.transfers.erase(transfer);
+  finish();
+}
+
+void finish_transfers_by_chance(Cluster& cluster) {
+  while (!cluster.transfers.empty() && cluster.schedule.happens_by_chance()) {
+    const auto index = static_cast<ptrdiff_t>(cluster.schedule.below(cluster.transfers.size()));
+    finish_transfer(cluster, cluster.transfers.begin() + index);
+  }
+}
+
+// The latest that a transfer finishes is when nothing else can run and a thread waits for them.
 bool finish_awaited_transfer(Cluster& cluster) {
   const auto transfer =
       std::ranges::find_first_of(cluster.transfers, cluster.awaited, {}, &Transfer::barrier);
   if (transfer == cluster.transfers.end()) return false;
-  const std::function<void()> finish = std::move(transfer->finish);
-  cluster.transfers.erase(transfer);
-  finish();
+  finish_transfer(cluster, transfer);
   return true;
 }
 
@@ -94,27 +100,39 @@ std::string where_warps_are(const Cluster& cluster) {
   return report;
 }
 
-// Gives each warp a turn. Returns whether any is left.
-bool run_round(Cluster& cluster) {
-  bool live = false;
-  for (Block& block : cluster.blocks) {
-    if (block.live_warps == 0) continue;
-    for (Warp& warp : block.warps) take_turn(warp);
+// Gives each warp a turn, unless it `may_skip` some by chance. Returns whether it gave all one.
+bool run_round(Cluster& cluster, std::vector<uint32_t>& order, bool may_skip) {
+  const size_t warps = cluster.blocks.front().warps.size();
+  cluster.schedule.arrange(order, cluster.blocks.size() * warps, Timing::kLate);
+  bool is_whole = true;
+  for (const uint32_t number : order) {
+    Block& block = cluster.blocks[number / warps];
+    Warp& warp = block.warps[number % warps];
+    if (warp.live == 0) continue;
+    if (may_skip && cluster.schedule.happens_by_chance()) {
+      is_whole = false;
+      continue;
+    }
+    take_turn(warp);
     if (block.live_warps == 0) finish_block(cluster, block);
-    live = live || block.live_warps != 0;
   }
-  return live;
+  return is_whole;
 }
 
 void run_cluster(Cluster& cluster) {
   cluster.idle_rounds = 0;
+  std::vector<uint32_t> order;
   try {
-    while (run_round(cluster)) {
-      const bool moved = cluster.changed || finish_awaited_transfer(cluster);
-      cluster.idle_rounds = moved ? 0 : cluster.idle_rounds + 1;
+    for (bool moved = true; std::ranges::any_of(cluster.blocks, &Block::live_warps);) {
+      const bool is_whole = run_round(cluster, order, moved);
+      finish_transfers_by_chance(cluster);
+      moved = cluster.changed || finish_awaited_transfer(cluster);
+      cluster.idle_rounds = moved || !is_whole ? 0 : cluster.idle_rounds + 1;
       cluster.changed = false;
       cluster.awaited.clear();
-      if (cluster.idle_rounds == kDeadlockRounds) fail(cudaErrorLaunchTimeout, "deadlock");
+      if (cluster.idle_rounds == cluster.launch->settings.deadlock_rounds) {
+        fail(cudaErrorLaunchTimeout, "deadlock");
+      }
     }
   } catch (const Fault& fault) {
     // A kernel that bounds its own waits faults before the emulator gives up; the cause is the
@@ -125,6 +143,13 @@ void run_cluster(Cluster& cluster) {
 }
 
 }  // namespace
+
+Scheduler::Scheduler(DeviceMemory& memory)
+    : memory_(&memory),
+      ordering_(std::make_unique<Ordering>()),
+      races_(std::make_unique<Races>(*ordering_)) {}
+
+Scheduler::~Scheduler() = default;
 
 void Scheduler::lay_out(Cluster& cluster) {
   const Launch& launch = *cluster.launch;
@@ -149,6 +174,7 @@ void Scheduler::lay_out(Cluster& cluster) {
       warp.cluster = &cluster;
       warp.block = &block;
       warp.index = static_cast<uint32_t>(&warp - block.warps.data());
+      warp.number = (block.rank * static_cast<uint32_t>(warps)) + warp.index;
       warp.registers = next;
       warp.local = reinterpret_cast<std::byte*>(next + program.slots);
       next += warp_slots;
@@ -162,20 +188,33 @@ void Scheduler::lay_out(Cluster& cluster) {
   }
 }
 
-void Scheduler::run(const Launch& launch) {
-  Cluster cluster{.launch = &launch, .memory = memory_};
+void Scheduler::run(const Launch& launch, Tally* tally) {
+  const Settings& settings = launch.settings;
+  Cluster cluster{.launch = &launch,
+                  .memory = memory_,
+                  .ordering = ordering_.get(),
+                  .races = settings.finds_races ? races_.get() : nullptr,
+                  .tally = tally,
+                  .schedule = Schedule(settings.timing, settings.seed)};
   lay_out(cluster);
-  Extent clusters{};
-  for (size_t axis = 0; axis < 3; ++axis) clusters[axis] = launch.grid[axis] / launch.cluster[axis];
+  ordering_->start_launch();
+  races_->start_launch(launch);
+  if (tally != nullptr) tally->start_launch(launch);
+  // CUDA promises no order. Backwards exposes a kernel that assumes the usual one.
+  std::vector<uint32_t> order;
+  cluster.schedule.arrange(order, volume(launch.clusters()), Timing::kEager);
   try {
-    // CUDA promises no order. Backwards exposes a kernel that assumes the usual one.
-    for (uint64_t left = volume(clusters); left > 0; --left) {
-      start_cluster(cluster, unflatten(left - 1, clusters));
+    for (const uint32_t number : order) {
+      start_cluster(cluster, number);
       run_cluster(cluster);
+    }
+    if (settings.finds_races && launch.is_dependent && !cluster.has_waited) {
+      undefined("no thread ran griddepcontrol.wait, so it may end before the kernel ahead of it");
     }
   } catch (const Fault& fault) {
     fail(fault.code(), "kernel ", launch.program->name, ": ", fault.what());
   }
+  if (tally != nullptr) tally->finish_launch(launch);
 }
 
 }  // namespace takt::emulator

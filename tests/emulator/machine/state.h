@@ -5,12 +5,28 @@
 #include <deque>
 #include <functional>
 #include <span>
+#include <utility>
 
 #include "machine/device_memory.h"
 #include "machine/program.h"
+#include "machine/schedule.h"
 
 // The state of a running cluster of blocks. A launch without clusters has one block in each.
 namespace takt::emulator {
+
+class Ordering;
+class Races;
+class Tally;
+
+// How the emulator runs a launch.
+struct Settings {
+  Timing timing = Timing::kLate;
+  uint64_t seed = 0;
+  bool finds_races = true;
+  bool skips_products = false;  // and the copies by TMA that feed them
+  // Polling loops look the same as a deadlock, so it takes this many rounds without any effect.
+  uint32_t deadlock_rounds = 1U << 15;
+};
 
 struct Launch {
   const Program* program = nullptr;
@@ -20,7 +36,21 @@ struct Launch {
   uint32_t dynamic_shared_bytes = 0;
   uint32_t registers_per_thread = 0;  // 0 if unknown
   uint32_t multiprocessors = 0;
+  bool is_dependent = false;    // it may start before a kernel ahead of it has ended
+  bool follows_kernel = false;  // with no other work of the stream between them
+  Settings settings;
   std::vector<std::byte> parameters;
+
+  [[nodiscard]] Extent clusters() const {
+    return {grid[0] / cluster[0], grid[1] / cluster[1], grid[2] / cluster[2]};
+  }
+
+  [[nodiscard]] Extent block_index(uint32_t cluster_number, uint32_t rank) const {
+    const Extent outer = unflatten(cluster_number, clusters());
+    Extent index = unflatten(rank, cluster);
+    for (size_t axis = 0; axis < 3; ++axis) index[axis] += outer[axis] * cluster[axis];
+    return index;
+  }
 };
 
 // Asynchronous operations that a thread commits in groups and waits for, oldest first.
@@ -81,8 +111,11 @@ struct AsyncCopy {
   const std::byte* from = nullptr;
   uint32_t bytes = 0;
   uint32_t source_bytes = 0;  // the rest is zero
+  uint32_t ticket = 0;
+  bool is_done = false;
 
-  void finish() const {
+  void finish() {
+    if (std::exchange(is_done, true)) return;
     if (source_bytes != 0) std::memcpy(to, from, source_bytes);
     std::memset(to + source_bytes, 0, bytes - source_bytes);
   }
@@ -92,6 +125,8 @@ struct AsyncCopy {
 struct BulkStore {
   std::span<const std::byte> source;
   std::function<void(const std::byte* image)> write;
+  uint32_t ticket = 0;
+  bool is_awaited = false;
   std::vector<std::byte> image;  // empty until the source has been read
 
   void read() {
@@ -99,7 +134,7 @@ struct BulkStore {
   }
   void finish() {
     read();
-    write(image.data());
+    if (write) std::exchange(write, nullptr)(image.data());
   }
 };
 
@@ -116,7 +151,9 @@ struct Cluster;
 struct Warp {
   Cluster* cluster = nullptr;
   Block* block = nullptr;
-  uint32_t index = 0;  // in the block
+  uint32_t index = 0;   // in the block
+  uint32_t number = 0;  // in the cluster
+  uint32_t pc = 0;      // of the running instruction
   Slot* registers = nullptr;
   std::vector<LaneMask> predicates;
   std::byte* local = nullptr;  // lane after lane
@@ -139,6 +176,7 @@ struct Warp {
   uint32_t wgmma_committed = 0;
   uint32_t wgmma_issued = 0;
   uint32_t wgmma_retired = 0;
+  bool has_wgmma_fence = false;  // since the last commit
   std::vector<uint32_t> wgmma_group_of_slot;
 
   template <class T>
@@ -233,6 +271,12 @@ struct Transfer {
 struct Cluster {
   const Launch* launch = nullptr;
   DeviceMemory* memory = nullptr;
+  Ordering* ordering = nullptr;
+  Races* races = nullptr;  // null unless they are looked for
+  Tally* tally = nullptr;  // null unless the program is counting
+  Schedule schedule;
+  uint32_t number = 0;      // in the grid
+  bool has_waited = false;  // any thread of the grid so far, with griddepcontrol.wait
   std::vector<Block> blocks;
 
   std::deque<Transfer> transfers;

@@ -121,6 +121,14 @@ TensorMap encode_tensor_map(const TiledLayout& layout) {
   return map;
 }
 
+std::vector<Range> rows_of(const Box& box) {
+  std::vector<Range> rows;
+  for_each_row(box, [&](uint32_t /*offset*/, const Row& row) {
+    if (row.bytes != 0) rows.push_back({row.address, row.bytes});
+  });
+  return rows;
+}
+
 void load_box(DeviceMemory& memory, const Box& box, std::byte* image) {
   const uint32_t row_bytes = box.map.box[0] * box.map.element_bytes;
   std::array<std::byte, kMaxRowBytes> padded;

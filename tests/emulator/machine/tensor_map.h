@@ -64,6 +64,9 @@ struct Box {
   uint32_t shared_address = 0;
 };
 
+// The global memory that the box covers.
+std::vector<Range> rows_of(const Box& box);
+
 // Parts of the box outside the tensor are filled on a load and skipped on a store.
 void load_box(DeviceMemory& memory, const Box& box, std::byte* image);
 void store_box(DeviceMemory& memory, const Box& box, const std::byte* image);

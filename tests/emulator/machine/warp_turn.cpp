@@ -57,6 +57,7 @@ bool run_path(Warp& warp, size_t index) {
       continue;
     }
     if (warp.wgmma_issued > warp.wgmma_retired) track_accumulators(warp, program.origins[path.pc]);
+    warp.pc = path.pc;
     switch (instruction.operation->execute(warp, lanes)) {
       case Flow::kNext:
         ++path.pc;
@@ -87,6 +88,8 @@ bool run_path(Warp& warp, size_t index) {
   return true;
 }
 
+}  // namespace
+
 std::string on_one_line(std::string_view source) {
   constexpr size_t kLongest = 160;
   std::string line;
@@ -96,8 +99,6 @@ std::string on_one_line(std::string_view source) {
   }
   return line.size() > kLongest ? line.substr(0, kLongest) + "..." : line;
 }
-
-}  // namespace
 
 void take_turn(Warp& warp) {
   for (Path& path : warp.paths) path.parked = false;
@@ -115,9 +116,14 @@ void take_turn(Warp& warp) {
 }
 
 std::string describe(const Warp& warp, uint32_t pc) {
-  const Origin& origin = warp.cluster->launch->program->origins[pc];
-  const Extent& block = warp.block->index;
-  return text("block (", block[0], ", ", block[1], ", ", block[2], ") warp ", warp.index,
+  return describe(*warp.cluster->launch, warp.cluster->number, warp.number, pc);
+}
+
+std::string describe(const Launch& launch, uint32_t cluster, uint32_t warp_number, uint32_t pc) {
+  const Origin& origin = launch.program->origins[pc];
+  const auto warps = static_cast<uint32_t>(round_up(volume(launch.block), kWarpSize) / kWarpSize);
+  const Extent block = launch.block_index(cluster, warp_number / warps);
+  return text("block (", block[0], ", ", block[1], ", ", block[2], ") warp ", warp_number % warps,
               ", PTX line ", origin.line, ": ", on_one_line(origin.text));
 }
 

@@ -15,5 +15,8 @@ void take_turn(Warp& warp);
 
 // "block (x, y, z) warp w, PTX line n: instruction"
 std::string describe(const Warp& warp, uint32_t pc);
+std::string describe(const Launch& launch, uint32_t cluster, uint32_t warp_number, uint32_t pc);
+
+std::string on_one_line(std::string_view source);
 
 }  // namespace takt::emulator

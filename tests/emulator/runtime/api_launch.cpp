@@ -17,10 +17,32 @@ bool is_broken_on_purpose(const Kernel& kernel) {
   return part != nullptr && *part != '\0' && kernel.program.name.find(part) != std::string::npos;
 }
 
+void try_mutants(Device& device, Program& program, Launch launch) {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing sets it meanwhile
+  const char* report_path = std::getenv("TAKT_EMULATOR_MUTANTS");
+  if (report_path == nullptr || *report_path == '\0') return;
+  launch.settings.deadlock_rounds = 256;  // many mutants deadlock, and each would take 0.1 s
+  const std::string circumstances =
+      text(volume(launch.cluster), volume(launch.block) > kWarpSize ? " warps " : " warp ",
+           launch.follows_kernel ? "early " : "");
+  device.mutations.try_all(report_path, program, circumstances,
+                           [&] { device.scheduler.run(launch, nullptr); });
+}
+
+void run_kernel(Device& device, Program& program, Launch launch) {
+  launch.settings = settings_from_environment();
+  launch.settings.skips_products = device.skips_products;
+  if (device.skips_products) launch.settings.finds_races = false;
+  launch.follows_kernel = device.after_last_kernel == device.streams.tasks_run();
+  try_mutants(device, program, launch);
+  device.scheduler.run(launch, device.tally.get());
+  device.after_last_kernel = device.streams.tasks_run() + 1;
+}
+
 // The arguments are copied now, as CUDA does.
 void start_kernel(Device& device, const cudaLaunchConfig_t& config, const void* function,
                   void** arguments) {
-  const Kernel& kernel = device.modules.kernel(function);
+  Kernel& kernel = device.modules.kernel(function);
   Launch launch = configure_launch(device.card, kernel, config);
   launch.parameters.resize(kernel.program.parameter_bytes, std::byte{kPoison});
   for (const Parameter& parameter : kernel.program.parameters) {
@@ -31,8 +53,9 @@ void start_kernel(Device& device, const cudaLaunchConfig_t& config, const void* 
       fail(cudaErrorLaunchFailure, name, " is broken by TAKT_EMULATOR_BROKEN_KERNELS");
     });
   }
-  device.streams.enqueue(config.stream,
-                         [&device, ready = std::move(launch)] { device.scheduler.run(ready); });
+  device.streams.enqueue(config.stream, [&device, &kernel, ready = std::move(launch)] {
+    run_kernel(device, kernel.program, ready);
+  });
 }
 
 void set_max_dynamic_shared(const Card& card, Kernel& kernel, int bytes) {

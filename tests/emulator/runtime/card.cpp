@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "fault.h"
-#include "machine/program.h"
+#include "machine/state.h"
 
 namespace takt::emulator {
 namespace {
@@ -36,6 +36,22 @@ Card Card::from_environment() {
   card.memory_bytes =
       read_setting("TAKT_EMULATOR_MEMORY_BYTES", card.memory_bytes, 1, uint64_t{1} << 38);
   return card;
+}
+
+Settings settings_from_environment() {
+  Settings settings{.seed = read_setting("TAKT_EMULATOR_SEED", 0, 0, INT64_MAX),
+                    .finds_races = read_setting("TAKT_EMULATOR_RACES", 1, 0, 1) == 1};
+  const char* setting = std::getenv("TAKT_EMULATOR_SCHEDULE");
+  const std::string_view name = setting != nullptr ? setting : "";
+  if (name == "eager") {
+    settings.timing = Timing::kEager;
+  } else if (name == "random") {
+    settings.timing = Timing::kRandom;
+  } else if (!name.empty() && name != "late") {
+    fail(cudaErrorInitializationError, "TAKT_EMULATOR_SCHEDULE is '", name,
+         "' and must be late, eager or random");
+  }
+  return settings;
 }
 
 uint32_t Card::max_block_shared_bytes() const {

@@ -34,4 +34,9 @@ struct Card {
   [[nodiscard]] std::optional<int> attribute(cudaDeviceAttr attribute) const;
 };
 
+struct Settings;
+
+// Read as each kernel starts, so that a test can change them. Faults on a bad value.
+Settings settings_from_environment();
+
 }  // namespace takt::emulator

@@ -22,6 +22,7 @@ constexpr auto kUnsafeCalls = std::to_array<std::string_view>(
 
 Device* create_device() {
   try {
+    settings_from_environment();
     return new Device;
   } catch (const Fault& fault) {
     // An error code here would be read as "no GPU", and the run would quietly test nothing.

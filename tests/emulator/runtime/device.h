@@ -11,6 +11,7 @@
 #include "runtime/card.h"
 #include "runtime/graphs.h"
 #include "runtime/modules.h"
+#include "runtime/mutation.h"
 #include "runtime/streams.h"
 
 namespace takt::emulator {
@@ -27,8 +28,12 @@ struct Device {
   Modules modules{card, memory};
   Streams streams;
   Graphs graphs;
-  std::map<std::string, uint64_t> calls;  // by the function's name
-  std::optional<Fault> fatal_fault;       // every later call returns its code
+  Mutations mutations;
+  std::shared_ptr<Tally> tally;  // null unless the program is counting
+  bool skips_products = false;
+  std::optional<uint64_t> after_last_kernel;  // Streams::tasks_run() once it had ended
+  std::map<std::string, uint64_t> calls;      // by the function's name
+  std::optional<Fault> fatal_fault;           // every later call returns its code
 };
 
 // The error that cudaGetLastError returns on this thread.

@@ -28,13 +28,20 @@ Extent cluster_of(const Kernel& kernel, const cudaLaunchConfig_t& config) {
       case cudaLaunchAttributeIgnore:
       case cudaLaunchAttributePriority:
       case cudaLaunchAttributeClusterSchedulingPolicyPreference:
-      case cudaLaunchAttributeProgrammaticStreamSerialization:
+      case cudaLaunchAttributeProgrammaticStreamSerialization:  // see is_dependent()
         break;
       default:
         fail(cudaErrorNotSupported, "launch attribute ", attribute.id, " is not emulated");
     }
   }
   return cluster;
+}
+
+bool is_dependent(const cudaLaunchConfig_t& config) {
+  return std::ranges::any_of(std::span(config.attrs, config.numAttrs), [](const auto& attribute) {
+    return attribute.id == cudaLaunchAttributeProgrammaticStreamSerialization &&
+           attribute.val.programmaticStreamSerializationAllowed != 0;
+  });
 }
 
 void check_block_and_grid(const Kernel& kernel, const Launch& launch) {
@@ -84,7 +91,8 @@ Launch configure_launch(const Card& card, const Kernel& kernel, const cudaLaunch
                 .cluster = cluster_of(kernel, config),
                 .dynamic_shared_bytes = static_cast<uint32_t>(config.dynamicSmemBytes),
                 .registers_per_thread = kernel.registers_per_thread,
-                .multiprocessors = card.multiprocessors};
+                .multiprocessors = card.multiprocessors,
+                .is_dependent = is_dependent(config)};
   check_block_and_grid(kernel, launch);
   check_cluster(card, kernel, launch);
   return launch;

@@ -148,6 +148,7 @@ void Streams::wait(const Marker& marker) {
     broken_ = false;
     stream.queue.pop_front();
     ++stream.finished;
+    ++tasks_run_;
   }
 }
 

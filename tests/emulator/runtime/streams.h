@@ -77,6 +77,8 @@ class Streams {
   // The first query of unfinished work fails, and a later one runs it, so that polling loops end.
   bool poll(const Marker& marker);
 
+  [[nodiscard]] uint64_t tasks_run() const { return tasks_run_; }
+
   // A task has faulted, which ends the context, as on the card.
   [[nodiscard]] bool is_broken() const { return broken_; }
 
@@ -91,6 +93,7 @@ class Streams {
   std::vector<std::shared_ptr<Stream>> destroyed_;  // with work left
   std::map<cudaEvent_t, Event> events_;
   uintptr_t handles_ = 0x1000;
+  uint64_t tasks_run_ = 0;
   bool broken_ = false;
 };
 
