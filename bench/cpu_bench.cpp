@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 #include <cstdio>
+#include <map>
 #include <numeric>
 #include <string>
 #include <string_view>
@@ -18,17 +19,23 @@
 namespace takt {
 namespace {
 
-constexpr const char* kUsage = "usage: cpu_bench [MODEL] [--threads N] [--rounds N]";
+constexpr const char* kUsage =
+    "usage: cpu_bench [MODEL] [--threads N] [--rounds N] [--int8] [--dummy] [--short] [--json]";
 constexpr int kBlockSize = 16;
 constexpr int kPromptTokens = 512;
-constexpr int kMaxPositions = 576;
-constexpr int kBlocksPerStream = kMaxPositions / kBlockSize;
+constexpr int kLongTokens = 4096;
+constexpr int kMaxPositions = kLongTokens + 64;
+constexpr int kSharedBlocks = 9;  // of each stream; only the first grows longer
 constexpr int kMaxStreams = 16;
 
 struct Options {
   std::string model = "HuggingFaceTB/SmolLM2-135M-Instruct";
   int threads = 0;
   int rounds = 10;
+  bool int8 = false;
+  bool dummy = false;
+  bool only_short = false;
+  bool json = false;
 };
 
 // `steps` steps in a row, in each of which every stream computes `tokens` tokens and draws one.
@@ -42,18 +49,30 @@ struct Case {
   double least_bandwidth_share;
 };
 
-constexpr std::array<Case, 3> kCases = {{
+// A prefill leaves the context for the decode after it.
+constexpr std::array<Case, 5> kCases = {{
+    {"prefill, 512 tokens", 1, 0, kPromptTokens, 1, 0.5, 0},
     {"decode, 1 stream at 512", 1, kPromptTokens, 1, 16, 0, 0.7},
     {"decode, 16 streams at 128", kMaxStreams, 128, 1, 8, 0, 0},
-    {"prefill, 512 tokens", 1, 0, kPromptTokens, 1, 0.5, 0},
+    {"prefill, 4096 tokens", 1, 0, kPromptTokens, kLongTokens / kPromptTokens, 0, 0},
+    {"decode, 1 stream at 4096", 1, kLongTokens, 1, 16, 0, 0},
 }};
+constexpr size_t kShortCases = 3;
 
 Result<Options> parse_options(std::span<char*> arguments) {
   Options options;
+  const std::map<std::string_view, bool*> switches = {{"--int8", &options.int8},
+                                                      {"--dummy", &options.dummy},
+                                                      {"--short", &options.only_short},
+                                                      {"--json", &options.json}};
   for (size_t i = 1; i < arguments.size(); ++i) {
     const std::string_view argument = arguments[i];
     if (!argument.starts_with('-')) {
       options.model = argument;
+      continue;
+    }
+    if (const auto found = switches.find(argument); found != switches.end()) {
+      *found->second = true;
       continue;
     }
     if ((argument != "--threads" && argument != "--rounds") || ++i == arguments.size()) {
@@ -71,15 +90,16 @@ Result<Options> parse_options(std::span<char*> arguments) {
 // The least work that a case needs. Norms, RoPE, softmax and sampling count as nothing.
 class Work {
  public:
-  explicit Work(const ModelConfig& config)
-      : layer_weights_(1.0 * config.layers * config.hidden_size *
+  Work(const ModelConfig& config, bool int8)
+      : bytes_per_weight_(int8 ? 34.0 / 32 : 2),
+        layer_weights_(1.0 * config.layers * config.hidden_size *
                        ((2.0 * (config.heads + config.kv_heads) * config.head_size) +
                         (3.0 * config.intermediate_size))),
         head_weights_(1.0 * config.vocabulary_size * config.hidden_size),
         query_elements_(1.0 * config.layers * config.heads * config.head_size),
         key_elements_(1.0 * config.layers * config.kv_heads * config.head_size) {}
 
-  double weight_bytes() const { return sizeof(Bf16) * (layer_weights_ + head_weights_); }
+  double weight_bytes() const { return bytes_per_weight_ * (layer_weights_ + head_weights_); }
 
   // A multiply and an add for each weight, and for each element of a visible key and value.
   double operations(const Case& test) const {
@@ -98,6 +118,7 @@ class Work {
   }
 
  private:
+  double bytes_per_weight_;
   double layer_weights_;
   double head_weights_;
   double query_elements_;
@@ -113,7 +134,10 @@ void add_segment(Step& step, int stream, int position, int tokens, int vocabular
   }
   // Streams that grow together get their blocks in turn.
   const int blocks = (position + tokens + kBlockSize - 1) / kBlockSize;
-  for (int i = 0; i < blocks; ++i) step.blocks.push_back((i * kMaxStreams) + stream);
+  for (int i = 0; i < blocks; ++i) {
+    const int shared = std::min(i, kSharedBlocks);
+    step.blocks.push_back((shared * kMaxStreams) + stream + (i - shared));
+  }
   step.samples.push_back({.segment = static_cast<int32_t>(step.segments.size()),
                           .row = row + tokens - 1,
                           .position = position + tokens,
@@ -127,20 +151,6 @@ Status run_step(Model& model, const Step& step) {
   TAKT_RETURN_IF_ERROR(model.collect(result));
   for (const SampleResult& sample : result.samples) {
     if (sample.token == kNoToken) return internal_error("the logits are not finite");
-  }
-  return {};
-}
-
-// Gives every stream the longest context that any case starts it with.
-Status fill_cache(Model& model, int vocabulary_size) {
-  for (int stream = 0; stream < kMaxStreams; ++stream) {
-    int context = 0;
-    for (const Case& test : kCases) {
-      if (stream < test.streams) context = std::max(context, test.context);
-    }
-    Step step;
-    add_segment(step, stream, 0, context, vocabulary_size);
-    TAKT_RETURN_IF_ERROR(run_step(model, step));
   }
   return {};
 }
@@ -162,7 +172,7 @@ Result<double> run_case(Model& model, const Case& test, int vocabulary_size) {
 struct Rates {
   double flops = 0;
   double bandwidth = 0;
-  std::array<double, kCases.size()> cases = {};
+  std::vector<double> cases;
 };
 
 // Probes and cases take turns, because a shared machine drifts: each probe runs next to the case
@@ -170,33 +180,40 @@ struct Rates {
 Result<Rates> measure(Model& model, const ModelConfig& config, const Options& options) {
   TAKT_ASSIGN_OR_RETURN(const auto pool, cpu::ThreadPool::start(options.threads));
   // As large as the weights and on the same kind of page, so the caches help both alike.
-  const auto words = static_cast<int64_t>(Work(config).weight_bytes() / sizeof(uint32_t));
+  const auto words =
+      static_cast<int64_t>(Work(config, options.int8).weight_bytes() / sizeof(uint32_t));
   cpu::Arena arena(cpu::available_memory().value_or(INT64_MAX));
   TAKT_ASSIGN_OR_RETURN(uint32_t* const memory,
                         arena.allocate<uint32_t>(words, cpu::Arena::Pages::kHuge, "the probe"));
   std::iota(memory, memory + words, 0U);
 
-  TAKT_RETURN_IF_ERROR(fill_cache(model, config.vocabulary_size));
-  Rates best;
+  for (int stream = 0; stream < kMaxStreams; ++stream) {
+    Step step;
+    add_segment(step, stream, 0, kSharedBlocks * kBlockSize, config.vocabulary_size);
+    TAKT_RETURN_IF_ERROR(run_step(model, step));
+  }
+  Rates best{.cases = std::vector<double>(options.only_short ? kShortCases : kCases.size())};
   for (int round = 0; round < options.rounds; ++round) {
-    best.bandwidth =
-        std::max(best.bandwidth, cpu::probe_bandwidth(*pool, {memory, memory + words}));
-    for (size_t i = 0; i < kCases.size(); ++i) {
+    best.flops = std::max(best.flops, cpu::probe_flops(*pool, options.int8));
+    for (size_t i = 0; i < best.cases.size(); ++i) {
+      if (kCases[i].least_bandwidth_share > 0) {
+        best.bandwidth =
+            std::max(best.bandwidth, cpu::probe_bandwidth(*pool, {memory, memory + words}));
+      }
       TAKT_ASSIGN_OR_RETURN(const double rate, run_case(model, kCases[i], config.vocabulary_size));
       best.cases[i] = std::max(best.cases[i], rate);
     }
-    best.flops = std::max(best.flops, cpu::probe_flops(*pool));
   }
   return best;
 }
 
 // Returns whether every target is met.
 bool report(const Rates& rates, const Work& work) {
-  std::printf("FMA peak %.1f GFLOP/s, memory bandwidth %.1f GB/s\n\n", rates.flops / 1e9,
+  std::printf("multiply-add peak %.1f GOP/s, memory bandwidth %.1f GB/s\n\n", rates.flops / 1e9,
               rates.bandwidth / 1e9);
-  std::printf("%-26s %9s %12s %13s  target\n", "", "tokens/s", "of FMA peak", "of bandwidth");
+  std::printf("%-26s %9s %12s %13s  target\n", "", "tokens/s", "of peak", "of bandwidth");
   bool all_met = true;
-  for (size_t i = 0; i < kCases.size(); ++i) {
+  for (size_t i = 0; i < rates.cases.size(); ++i) {
     const Case& test = kCases[i];
     const double flops = rates.cases[i] * work.operations(test) / rates.flops;
     const double bandwidth = rates.cases[i] * work.bytes(test) / rates.bandwidth;
@@ -208,16 +225,29 @@ bool report(const Rates& rates, const Work& work) {
     if (const double least = std::max(test.least_flops_share, test.least_bandwidth_share);
         least > 0) {
       std::printf("  %.0f%% of %s: %s", 100 * least,
-                  test.least_flops_share > 0 ? "FMA peak" : "bandwidth", met ? "met" : "MISSED");
+                  test.least_flops_share > 0 ? "peak" : "bandwidth", met ? "met" : "MISSED");
     }
     std::printf("\n");
   }
   return all_met;
 }
 
+void print_json(const Rates& rates, const Work& work) {
+  for (size_t i = 0; i < rates.cases.size(); ++i) {
+    const Case& test = kCases[i];
+    std::printf(R"(%s"%s": {"tokens_per_s": %g, "of_peak": %g, "of_bandwidth": %g})",
+                i == 0 ? "{" : ", ", test.name,
+                rates.cases[i] * test.streams * test.tokens * test.steps,
+                rates.cases[i] * work.operations(test) / rates.flops,
+                rates.cases[i] * work.bytes(test) / rates.bandwidth);
+  }
+  std::printf("}\n");
+}
+
 Result<bool> run(std::span<char*> arguments) {
   TAKT_ASSIGN_OR_RETURN(const Options options, parse_options(arguments));
-  TAKT_ASSIGN_OR_RETURN(const auto folder, resolve_model({.model = options.model}, {}));
+  TAKT_ASSIGN_OR_RETURN(const auto folder,
+                        resolve_model({.model = options.model, .weights = !options.dummy}, {}));
   TAKT_ASSIGN_OR_RETURN(const ModelConfig config, read_model_config(folder));
   OpsConfig shapes = ops_config(config);
   shapes.block_size = kBlockSize;
@@ -226,17 +256,21 @@ Result<bool> run(std::span<char*> arguments) {
   shapes.max_positions = kMaxPositions;
 
   const TimePoint start = Clock::now();
-  TAKT_ASSIGN_OR_RETURN(const auto ops, make_cpu_ops(shapes, {.threads = options.threads}));
-  TAKT_ASSIGN_OR_RETURN(const auto checkpoint, open_safetensors(folder));
+  TAKT_ASSIGN_OR_RETURN(const auto ops,
+                        make_cpu_ops(shapes, {.threads = options.threads, .int8 = options.int8}));
+  TAKT_ASSIGN_OR_RETURN(const auto checkpoint,
+                        options.dummy ? dummy_checkpoint() : open_safetensors(folder));
   TAKT_ASSIGN_OR_RETURN(const auto model, Model::load(config, *checkpoint, *ops, {}));
-  TAKT_RETURN_IF_ERROR(ops->allocate_cache(kMaxStreams * kBlocksPerStream));
-  const Work work(config);
-  std::printf("%s on %s: %.0f MB of weights, loaded in %.2f s\n", options.model.c_str(),
-              ops->description().c_str(), work.weight_bytes() / 1e6,
-              to_seconds(Clock::now() - start));
+  TAKT_RETURN_IF_ERROR(
+      ops->allocate_cache((kMaxStreams * kSharedBlocks) + (kMaxPositions / kBlockSize)));
+  const Work work(config, options.int8);
+  std::fprintf(stderr, "%s on %s: %.0f MB of weights, loaded in %.2f s\n", options.model.c_str(),
+               ops->description().c_str(), work.weight_bytes() / 1e6,
+               to_seconds(Clock::now() - start));
 
   TAKT_ASSIGN_OR_RETURN(const Rates rates, measure(*model, config, options));
-  return report(rates, work);
+  if (options.json) print_json(rates, work);
+  return options.json || report(rates, work);
 }
 
 }  // namespace

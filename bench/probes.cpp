@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "kernels/cpu/target.h"
 #include "takt/core/time.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -19,16 +20,59 @@ namespace {
 // As many chains as the kernels' tiles have, which is enough to fill the ports.
 constexpr int kChains = 2 * kTileRows;
 
-// Returns the operations done. The result depends on the sums, so that they must be computed.
-double multiply_add(int turns, float factor) {
+// Each of these adds to a sum, and says how many multiply-adds that is in each lane.
+struct FloatStep {
+  static constexpr int kProducts = 1;
+  static HWY_INLINE void add(Floats a, Floats& sum) { accumulate(a, a, sum); }
+};
+
+template <int kCount, void (*kAccumulate)(Pairs, Pairs, Pairs&)>
+struct IntegerStep {
+  static constexpr int kProducts = kCount;
+  static HWY_INLINE void add(Floats a, Floats& sum) {
+    Pairs factor = hn::BitCast(PairTag(), a);
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSSE3
+    asm volatile("" : "+v"(factor.raw));  // so that each product is computed anew
+#endif
+    Pairs bits = hn::BitCast(PairTag(), sum);
+    kAccumulate(factor, factor, bits);
+    sum = hn::BitCast(FloatTag(), bits);
+  }
+};
+
+#if HWY_TARGET == HWY_AVX3
+struct Bf16Step {
+  static constexpr int kProducts = 2;
+  static HWY_INLINE void add(Floats a, Floats& sum) {
+    accumulate_pairs(hn::BitCast(PairTag(), a), hn::BitCast(PairTag(), a), sum);
+  }
+};
+#endif
+
+// Returns the operations done.
+template <typename Step>
+double repeat(int turns, float factor) {
   Floats sums[kChains];
   TAKT_UNROLL for (int i = 0; i < kChains; ++i) sums[i] = splat(static_cast<float>(i));
   for (int turn = 0; turn < turns; ++turn) {
-    TAKT_UNROLL for (Floats& sum : sums) accumulate(splat(factor), splat(factor), sum);
+    TAKT_UNROLL for (Floats& sum : sums) Step::add(splat(factor), sum);
   }
   Floats total = splat(0);
-  TAKT_UNROLL for (const Floats& sum : sums) total = hn::Add(total, sum);
-  return sum_of(total) > 0 ? 2.0 * turns * kChains * kLanes : 0;
+  TAKT_UNROLL for (const Floats& sum : sums) total = hn::Xor(total, sum);
+  const float used = sum_of(total);
+  asm volatile("" : : "g"(used));
+  return 2.0 * turns * kChains * kLanes * Step::kProducts;
+}
+
+double multiply_add([[maybe_unused]] const Target& target, bool int8, int turns, float factor) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  if (int8 && target.int8_dot) return repeat<IntegerStep<4, accumulate_bytes>>(turns, factor);
+#endif
+  if (int8) return repeat<IntegerStep<2, accumulate_words>>(turns, factor);
+#if HWY_TARGET == HWY_AVX3
+  if (target.bf16_dot) return repeat<Bf16Step>(turns, factor);
+#endif
+  return repeat<FloatStep>(turns, factor);
 }
 
 // Reads the words as `streams` runs side by side, prefetching `ahead` words on unless that is 0.
@@ -55,14 +99,15 @@ namespace takt::cpu {
 HWY_EXPORT(multiply_add);
 HWY_EXPORT(read_words);
 
-double probe_flops(ThreadPool& pool) {
+double probe_flops(ThreadPool& pool, bool int8) {
+  const Target target = current_target();
   constexpr int kTurns = 20'000;  // about 40 microseconds
   double best = 0;
   for (int attempt = 0; attempt < 5; ++attempt) {
     std::atomic<double> operations = 0;
     const TimePoint start = Clock::now();
     pool.for_each(500 * pool.threads(), [&](int /*item*/) {
-      operations += HWY_DYNAMIC_DISPATCH(multiply_add)(kTurns, 0.5F);
+      operations += HWY_DYNAMIC_DISPATCH(multiply_add)(target, int8, kTurns, 0.5F);
     });
     best = std::max(best, operations / to_seconds(Clock::now() - start));
   }
@@ -77,7 +122,7 @@ double probe_bandwidth(ThreadPool& pool, std::span<const uint32_t> memory) {
   std::atomic<uint32_t> seen = 0;
   double best = 0;
   for (const int streams : {1, 2, 4, 8}) {
-    for (const int ahead : {0, 128, 256, 512, 1024}) {
+    for (const int ahead : {0, 128, 256, 512, 1024, 2048}) {
       const TimePoint start = Clock::now();
       pool.for_ranges(items, [&](int begin, int end, int /*thread*/) {
         seen |= HWY_DYNAMIC_DISPATCH(read_words)(memory.data() + (begin * kItemWords),

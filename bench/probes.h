@@ -8,8 +8,8 @@
 // What the machine can do at best, on a pool's threads and the kernels' instruction set.
 namespace takt::cpu {
 
-// Float32 operations a second, from multiply-adds on registers alone.
-double probe_flops(ThreadPool& pool);
+// Operations a second, from the multiply-add instruction of the matrix products on registers alone.
+double probe_flops(ThreadPool& pool, bool int8);
 
 // Bytes a second from reading all of `memory`, in the fastest of several access patterns.
 double probe_bandwidth(ThreadPool& pool, std::span<const uint32_t> memory);

@@ -12,7 +12,7 @@ target_compile_definitions(takt_simd INTERFACE
 target_compile_options(takt_simd INTERFACE -O2)
 
 takt_module(kernels_cpu
-  SOURCES attention.cpp matmul.cpp norm.cpp rope.cpp sampling.cpp target.cpp
+  SOURCES attention.cpp matmul.cpp narrow.cpp norm.cpp rope.cpp sampling.cpp target.cpp tile.cpp
   PUBLIC takt_core
   PRIVATE takt_simd)
 target_include_directories(takt_kernels_cpu PUBLIC ${PROJECT_SOURCE_DIR})

@@ -16,9 +16,11 @@ namespace takt::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int kSpanTiles = kSpanPositions / kTileSlots;
-// Blocks are scattered, so the processor cannot guess what comes next. Keys and values are each
-// prefetched this many tiles before their use.
+// Blocks are scattered, so the processor cannot guess what comes next. Scoring prefetches whole
+// tiles this many ahead, values and all, since memory is fastest when it is read in order.
 constexpr int kTilesAhead = 2;
+// Mixing finds its values in the cache, and keeps memory busy with this many more of the next span.
+constexpr int kTilesWhileMixing = 4;
 constexpr int kLinePairs = kCacheLineBytes / sizeof(Pair);
 
 // A tile of queries at work on one span.
@@ -26,54 +28,126 @@ struct Work {
   alignas(kCacheLineBytes) float queries[kTileRows][kMaxHeadSize];
   alignas(kCacheLineBytes) float scores[kTileRows][kSpanPositions];  // and then their weights
   // Past the last tile in use these repeat it, so that running ahead stays inside the block table.
-  const Pair* tiles[kSpanTiles + kTilesAhead];
+  const Pair* tiles[kSpanTiles + kTilesAhead + kTilesWhileMixing];
   int visible[kTileRows];  // how many of the span's slots a query sees: ascending, at least 1
   int half;                // of the head size
+  float scale;
   ptrdiff_t values_offset;
 };
+
+// The two ways to multiply. A row of queries or of weights is first put in the form that they take.
+
+struct InFloats {
+  static constexpr int kSlots = 1;  // that add_values() takes at a time
+
+  static HWY_INLINE void take_query(const float* head, ptrdiff_t half, float* query) {
+    std::copy_n(head, 2 * half, query);
+  }
+
+  static HWY_INLINE void take_weights(float* /*weights*/, int /*visible*/) {}
+
+  template <int kRows>
+  static HWY_INLINE void add_keys(const Work& work, ptrdiff_t pair, Pairs first, Pairs second,
+                                  Floats (&sums)[kRows][2]) {
+    add(work.queries, pair, lows_of(first), lows_of(second), sums);
+    add(work.queries, pair + work.half, highs_of(first), highs_of(second), sums);
+  }
+
+  template <int kRows>
+  static HWY_INLINE void add_values(const float (*weights)[kSpanPositions], ptrdiff_t slot,
+                                    Pairs values, Pairs /*next*/, Floats (&sums)[kRows][2]) {
+    add(weights, slot, lows_of(values), highs_of(values), sums);
+  }
+
+  template <int kRows, typename Row>
+  static HWY_INLINE void add(const Row* rows, ptrdiff_t at, Floats first, Floats second,
+                             Floats (&sums)[kRows][2]) {
+    TAKT_UNROLL for (int row = 0; row < kRows; ++row) {
+      const Floats factor = splat(rows[row][at]);
+      accumulate(factor, first, sums[row][0]);
+      accumulate(factor, second, sums[row][1]);
+    }
+  }
+};
+
+#if HWY_TARGET == HWY_AVX3
+struct InPairs {
+  static constexpr int kSlots = 2;
+
+  static HWY_INLINE void take_query(const float* head, ptrdiff_t half, float* query) {
+    for (ptrdiff_t i = 0; i < half; i += kLanes) {
+      const auto shown = hn::FirstN(FloatTag(), static_cast<size_t>(half - i));
+      const Pairs lows = hn::ShiftRight<16>(hn::BitCast(PairTag(), load(head + i)));
+      store(hn::Or(hn::BitCast(FloatTag(), lows),
+                   Floats{_mm512_maskz_loadu_ps(shown.raw, head + half + i)}),
+            query + i);
+    }
+  }
+
+  // The weights of hidden slots are 0 up to a whole vector, and no later one is used.
+  static HWY_INLINE void take_weights(float* weights, int visible) {
+    for (ptrdiff_t slot = 0; slot < visible; slot += ptrdiff_t{2} * kLanes) {
+      const Pairs pairs = round_in_order(load(weights + slot), load(weights + slot + kLanes));
+      store(hn::BitCast(FloatTag(), pairs), weights + (slot / 2));
+    }
+  }
+
+  template <int kRows>
+  static HWY_INLINE void add_keys(const Work& work, ptrdiff_t pair, Pairs first, Pairs second,
+                                  Floats (&sums)[kRows][2]) {
+    add(work.queries, pair, first, second, sums);
+  }
+
+  template <int kRows>
+  static HWY_INLINE void add_values(const float (*weights)[kSpanPositions], ptrdiff_t slot,
+                                    Pairs values, Pairs next, Floats (&sums)[kRows][2]) {
+    constexpr __mmask32 kHighHalves = 0xaaaaaaaa;
+    const Pairs lows = {
+        _mm512_mask_blend_epi16(kHighHalves, values.raw, hn::ShiftLeft<16>(next).raw)};
+    const Pairs highs = {
+        _mm512_mask_blend_epi16(kHighHalves, hn::ShiftRight<16>(values).raw, next.raw)};
+    add(weights, slot >> 1, lows, highs, sums);
+  }
+
+  template <int kRows, typename Row>
+  static HWY_INLINE void add(const Row* rows, ptrdiff_t at, Pairs first, Pairs second,
+                             Floats (&sums)[kRows][2]) {
+    TAKT_UNROLL for (int row = 0; row < kRows; ++row) {
+      const Pairs factors = splat_word(rows[row][at]);
+      accumulate_pairs(factors, first, sums[row][0]);
+      accumulate_pairs(factors, second, sums[row][1]);
+    }
+  }
+};
+#else
+using InPairs = InFloats;
+#endif
 
 const Pair* keys_at(const Work& work, int slot) {
   return work.tiles[slot / kTileSlots] + (slot % kTileSlots);
 }
 
-// What to prefetch while scoring `slot`. When the keys run out, the first values are next.
-const Pair* tile_ahead(const Work& work, int slot, int slots) {
-  const int tile = (slot / kTileSlots) + kTilesAhead;
-  const int tiles = divide_up(slots, kTileSlots);
-  return tile < tiles ? work.tiles[tile] : work.tiles[tile - tiles] + work.values_offset;
-}
-
-template <int kRows>
-HWY_INLINE void add_element(const Work& work, ptrdiff_t element, Floats first, Floats second,
-                            Floats (&sums)[kRows][2]) {
-  TAKT_UNROLL for (int row = 0; row < kRows; ++row) {
-    const Floats query = splat(work.queries[row][element]);
-    accumulate(query, first, sums[row][0]);
-    accumulate(query, second, sums[row][1]);
-  }
-}
-
 // Scores two vectors of slots. A slot has a lane to itself, so an unwritten one spoils only its own
 // score, which weigh() ignores.
-template <int kRows>
+template <typename Way, int kRows>
 HWY_INLINE void score(Work& work, int slot) {
+  constexpr int kTiles = divide_up(2 * kLanes, kTileSlots);
   const Pair* first = keys_at(work, slot);
   const Pair* second = keys_at(work, slot + kLanes);
-  const Pair* first_next = tile_ahead(work, slot, work.visible[kRows - 1]);
-  const Pair* second_next = tile_ahead(work, slot + kLanes, work.visible[kRows - 1]);
+  const Pair* const* ahead = work.tiles + (slot / kTileSlots) + kTilesAhead;
   Floats sums[kRows][2];
   TAKT_UNROLL for (int row = 0; row < kRows; ++row) sums[row][0] = sums[row][1] = splat(0);
   for (ptrdiff_t pair = 0; pair < work.half; ++pair) {
     const ptrdiff_t at = pair * kTileSlots;
-    hwy::Prefetch(first_next + at);
-    if constexpr (kLanes == kTileSlots) hwy::Prefetch(second_next + at);
-    add_element(work, pair, lows_of(load(first + at)), lows_of(load(second + at)), sums);
-    add_element(work, pair + work.half, highs_of(load(first + at)), highs_of(load(second + at)),
-                sums);
+    TAKT_UNROLL for (int tile = 0; tile < kTiles; ++tile) {
+      hwy::Prefetch(ahead[tile] + (2 * at));
+      hwy::Prefetch(ahead[tile] + (2 * at) + kLinePairs);
+    }
+    Way::add_keys(work, pair, load(first + at), load(second + at), sums);
   }
   TAKT_UNROLL for (int row = 0; row < kRows; ++row) {
-    store(sums[row][0], work.scores[row] + slot);
-    store(sums[row][1], work.scores[row] + slot + kLanes);
+    store(hn::Mul(sums[row][0], splat(work.scale)), work.scores[row] + slot);
+    store(hn::Mul(sums[row][1], splat(work.scale)), work.scores[row] + slot + kLanes);
   }
 }
 
@@ -100,56 +174,60 @@ void weigh(float* scores, int visible, AttentionPart& part) {
 
 // Weighs one vector of value pairs. A query never touches a slot that it cannot see, not even with
 // a weight of 0, because the slot may hold NaN.
-template <int kRows>
+template <typename Way, int kRows>
 HWY_INLINE void mix(const Work& work, int pair, AttentionPart* parts) {
   Floats sums[kRows][2];
   TAKT_UNROLL for (int row = 0; row < kRows; ++row) sums[row][0] = sums[row][1] = splat(0);
   const ptrdiff_t half = work.half;
   const ptrdiff_t offset = work.values_offset + pair;
-  const ptrdiff_t seen_by_all = work.visible[0];
+  const ptrdiff_t seen_by_all = work.visible[0] & -Way::kSlots;
+  // Each of the half / kLanes passes takes its part of those tiles, which have 2 * half lines.
+  constexpr int kLines = 2 * kLanes * kTilesWhileMixing / kSpanTiles;
   for (ptrdiff_t slot = 0; slot < seen_by_all;) {
-    const Pair* values = work.tiles[slot / kTileSlots] + offset;
-    // Each pass over the slots fetches the line that it or the next pass starts on.
-    const Pair* next = work.tiles[(slot / kTileSlots) + kTilesAhead] + offset + (pair % kLinePairs);
-    for (const ptrdiff_t end = HWY_MIN(slot + kTileSlots, seen_by_all); slot < end; ++slot) {
-      const Floats lows = lows_of(load(values));
-      const Floats highs = highs_of(load(values));
-      hwy::Prefetch(next);
-      values += half;
-      next += half;
-      TAKT_UNROLL for (int row = 0; row < kRows; ++row) {
-        const Floats weight = splat(work.scores[row][slot]);
-        accumulate(weight, lows, sums[row][0]);
-        accumulate(weight, highs, sums[row][1]);
-      }
+    constexpr int kTurns = kSpanTiles / kTilesWhileMixing;
+    const ptrdiff_t tile = slot / kTileSlots;
+    const Pair* ahead = work.tiles[kSpanTiles + kTilesAhead + (tile / kTurns)] +
+                        (((2 * pair) + (tile % kTurns * kLines)) * kLinePairs);
+    for (ptrdiff_t line = 0; line < kLines; ++line) hwy::Prefetch(ahead + (line * kLinePairs));
+    const Pair* values = work.tiles[tile] + offset;
+    for (const ptrdiff_t end = HWY_MIN(slot + kTileSlots, seen_by_all); slot < end;) {
+      Way::add_values(work.scores, slot, load(values), load(values + ((Way::kSlots - 1) * half)),
+                      sums);
+      slot += Way::kSlots;
+      values += Way::kSlots * half;
     }
   }
   TAKT_UNROLL for (int row = 0; row < kRows; ++row) {
-    for (ptrdiff_t slot = seen_by_all; slot < work.visible[row]; ++slot) {
-      const Pairs values =
-          load(work.tiles[slot / kTileSlots] + offset + (slot % kTileSlots * half));
-      const Floats weight = splat(work.scores[row][slot]);
-      accumulate(weight, lows_of(values), sums[row][0]);
-      accumulate(weight, highs_of(values), sums[row][1]);
+    Floats own[1][2] = {{sums[row][0], sums[row][1]}};
+    for (ptrdiff_t slot = seen_by_all; slot < work.visible[row]; slot += Way::kSlots) {
+      const Pair* values = work.tiles[slot / kTileSlots] + offset + (slot % kTileSlots * half);
+      const bool has_next = Way::kSlots > 1 && slot + 1 < work.visible[row];
+      Way::add_values(work.scores + row, slot, load(values),
+                      has_next ? load(values + half) : hn::Zero(PairTag()), own);
     }
-    store(sums[row][0], parts[row].halves[0] + pair);
-    store(sums[row][1], parts[row].halves[1] + pair);
+    store(own[0][0], parts[row].halves[0] + pair);
+    store(own[0][1], parts[row].halves[1] + pair);
   }
 }
 
-template <int kRows>
+template <typename Way, int kRows>
 HWY_NOINLINE void attend_tile(Work& work, AttentionPart* parts) {
-  for (int slot = 0; slot < work.visible[kRows - 1]; slot += 2 * kLanes) score<kRows>(work, slot);
-  for (int row = 0; row < kRows; ++row) weigh(work.scores[row], work.visible[row], parts[row]);
-  for (int pair = 0; pair < work.half; pair += kLanes) mix<kRows>(work, pair, parts);
+  for (int slot = 0; slot < work.visible[kRows - 1]; slot += 2 * kLanes) {
+    score<Way, kRows>(work, slot);
+  }
+  for (int row = 0; row < kRows; ++row) {
+    weigh(work.scores[row], work.visible[row], parts[row]);
+    Way::take_weights(work.scores[row], work.visible[row]);
+  }
+  for (int pair = 0; pair < work.half; pair += kLanes) mix<Way, kRows>(work, pair, parts);
 }
 
-template <int kRows = kTileRows>
+template <typename Way, int kRows = kTileRows>
 HWY_INLINE void attend_rows(int rows, Work& work, AttentionPart* parts) {
   if constexpr (kRows > 1) {
-    if (rows < kRows) return attend_rows<kRows - 1>(rows, work, parts);
+    if (rows < kRows) return attend_rows<Way, kRows - 1>(rows, work, parts);
   }
-  attend_tile<kRows>(work, parts);
+  attend_tile<Way, kRows>(work, parts);
 }
 
 float* head_of(const Attention& attention, const Activations& rows, int query) {
@@ -164,31 +242,40 @@ int first_query_in(const Attention& attention, int span) {
   return std::max(0, (token * attention.group) - attention.query_begin);
 }
 
-// Fills parts[query] for the queries that reach the span.
-void compute_span(const Attention& attention, int span, AttentionPart* parts) {
+template <typename Way>
+void compute_span_in(const Attention& attention, int span, AttentionPart* parts) {
   const CacheView& cache = attention.cache;
   const int start = span * kSpanPositions;
   const int last = attention.position_of(attention.query_count - 1);
   Work work;
   work.half = cache.head_size / 2;
+  work.scale = 1 / std::sqrt(static_cast<float>(cache.head_size));
   work.values_offset = cache.values_offset();
-  for (int tile = 0; tile < kSpanTiles + kTilesAhead; ++tile) {
+  for (int tile = 0; tile < std::ssize(work.tiles); ++tile) {
     work.tiles[tile] = cache.tile(std::min(start + (tile * kTileSlots), last));
   }
-  const Floats scale = splat(1 / std::sqrt(static_cast<float>(cache.head_size)));
+  for (int tile = 0; tile < kTilesAhead; ++tile) {
+    for (ptrdiff_t at = 0; at < 2 * work.values_offset; at += kLinePairs) {
+      hwy::Prefetch(work.tiles[tile] + at);
+    }
+  }
   for (int query = first_query_in(attention, span); query < attention.query_count;) {
     const int left = attention.query_count - query;
     const int rows = divide_up(left, divide_up(left, kTileRows));
     for (int row = 0; row < rows; ++row) {
       work.visible[row] = std::min(attention.position_of(query + row) + 1 - start, kSpanPositions);
-      const float* head = head_of(attention, attention.queries, query + row);
-      for (int i = 0; i < cache.head_size; i += kLanes) {
-        store(hn::Mul(load(head + i), scale), work.queries[row] + i);
-      }
+      Way::take_query(head_of(attention, attention.queries, query + row), work.half,
+                      work.queries[row]);
     }
-    attend_rows(rows, work, parts + query);
+    attend_rows<Way>(rows, work, parts + query);
     query += rows;
   }
+}
+
+// Fills parts[query] for the queries that reach the span.
+void compute_span(const Attention& attention, int span, AttentionPart* parts) {
+  (attention.bf16_dot ? compute_span_in<InPairs> : compute_span_in<InFloats>)(attention, span,
+                                                                              parts);
 }
 
 // Folds a later span's parts into the totals of the spans before it.

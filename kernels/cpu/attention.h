@@ -21,6 +21,8 @@ struct Attention {
   int position;  // of token 0
   int query_begin;
   int query_count;  // at most kMaxAttentionQueries
+  // For a target that has it. The queries must be bf16 values, and weights are rounded to bf16.
+  bool bf16_dot;
 
   int position_of(int query) const { return position + ((query_begin + query) / group); }
   int spans() const { return (position_of(query_count - 1) / kSpanPositions) + 1; }

@@ -4,19 +4,53 @@
 
 namespace takt::cpu {
 
-// out = in * weights^T, where each output is one chain of multiply-adds over the inputs in order.
-// So its bits do not depend on the rows and panels that are computed along with it.
+// How weights are stored and multiplied. The inputs are taken a unit at a time, and a panel is a
+// run of units for two vectors of outputs, its sides.
+enum class Arithmetic : uint8_t {
+  // A unit is one input: a vector of pairs, with side 0 in the low halves. Float32 multiply-adds.
+  kFloat,
+  // A unit is two inputs: a vector of pairs for each side. Activations are rounded to bf16.
+  kBf16Dot,
+  // A unit is a block of 32 inputs: a vector of pairs with the two sides' scales, and then for each
+  // four inputs and each side a vector with their bytes, plus 128, in the order 0, 2, 1, 3.
+  // Activations are quantized by blocks too, and the sum over a block is an exact integer.
+  kInt8,
+  // The same sums by an instruction for bytes, which takes them in the order 0, 1, 2, 3.
+  kInt8Dot,
+};
+
+inline constexpr int kBlockInputs = 32;
+
+struct Unit {
+  int inputs;
+  int vectors;  // of a panel
+  int words;    // of a row of activations, once narrowed
+};
+
+constexpr Unit unit_of(Arithmetic arithmetic) {
+  // A block of activations ends with its scale, and with what undoes the weights' 128.
+  constexpr Unit kUnits[] = {
+      {1, 1, 1}, {2, 2, 1}, {kBlockInputs, 17, 16 + 2}, {kBlockInputs, 17, 8 + 2}};
+  return kUnits[static_cast<int>(arithmetic)];
+}
+
+constexpr int units_in(int inputs, Arithmetic arithmetic) {
+  return divide_up(inputs, unit_of(arithmetic).inputs);
+}
+
+// out = in * weights^T, where each output is one chain of operations over the units in order. So
+// its bits do not depend on the rows and panels that are computed along with it.
 //
-// The weights are panels of [inputs][lanes] pairs, for the current target's lanes.
-//   plain: lane j of panel p pairs outputs 2 * lanes * p + j and 2 * lanes * p + lanes + j
-//   gated: lane j of panel p pairs the gate's and the up projection's output lanes * p + j, and
-//          out = SiLU(gate) * up
+// For the current target's lanes, lane j of panel p has
+//   plain: outputs 2 * lanes * p + j and 2 * lanes * p + lanes + j as its sides
+//   gated: the gate's and the up projection's output lanes * p + j, and out = SiLU(gate) * up
 struct Matmul {
-  Activations in;       // [rows][inputs]
-  const Pair* weights;  // [panels][inputs][lanes]
+  Arithmetic arithmetic;
+  Activations in;       // [rows][units][words]: by narrow_row(), unless kFloat
+  const Pair* weights;  // [panels][units][vectors][lanes]
   Activations out;      // [rows][whole panels]
   int rows;
-  int inputs;
+  int units;
   int panels;
   bool gated;
 };

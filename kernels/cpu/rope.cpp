@@ -50,6 +50,10 @@ void rotate_group(const HeadGroup& group, const float* rotation, const CacheView
   for (ptrdiff_t head = 0; head < group.query_heads; ++head) {
     float* query = group.queries + (head * cache.head_size);
     rotate(query, rotation, half, query);
+    for (int i = 0; group.bf16_queries && i < cache.head_size; i += kStep) {
+      hn::StoreU(hn::BitCast(kFloats, hn::ShiftLeft<16>(load_as_bf16(query + i))), kFloats,
+                 query + i);
+    }
   }
   float key[kMaxHeadSize];
   Pair key_pairs[kMaxHeadSize / 2];

@@ -9,6 +9,7 @@ struct HeadGroup {
   float* queries;      // [query_heads][head_size]
   const float* key;    // [head_size]
   const float* value;  // [head_size]
+  bool bf16_queries;   // rounds them once rotated, for Attention::bf16_dot
   int query_heads;
 };
 

@@ -21,6 +21,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 using FloatTag = hn::CappedTag<float, kMaxLanes>;
 using PairTag = hn::RebindToUnsigned<FloatTag>;
+using IntTag = hn::RebindToSigned<FloatTag>;
 using Floats = hn::Vec<FloatTag>;
 using Pairs = hn::Vec<PairTag>;
 
@@ -32,6 +33,7 @@ inline constexpr int kLanes = static_cast<int>(hn::MaxLanes(FloatTag()));
 inline constexpr int kTileRows = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 8 : 6;
 
 HWY_INLINE Floats splat(float value) { return hn::Set(FloatTag(), value); }
+HWY_INLINE Pairs splat_word(float bits) { return hn::BitCast(PairTag(), splat(bits)); }
 HWY_INLINE Floats load(const float* from) { return hn::LoadU(FloatTag(), from); }
 HWY_INLINE Pairs load(const Pair* from) { return hn::LoadU(PairTag(), from); }
 HWY_INLINE void store(Floats values, float* to) { hn::StoreU(values, FloatTag(), to); }
@@ -53,6 +55,50 @@ HWY_INLINE void accumulate(Floats a, Floats b, Floats& sum) {
   sum = hn::MulAdd(a, b, sum);
 #endif
 }
+
+// sum += the products of a's and b's signed 16-bit halves.
+HWY_INLINE void accumulate_words(Pairs a, Pairs b, Pairs& sum) {
+#if HWY_TARGET == HWY_AVX3
+  sum.raw = _mm512_add_epi32(sum.raw, _mm512_madd_epi16(a.raw, b.raw));
+  asm("" : "+v"(sum.raw));  // or GCC takes all the products first, and spills them
+#elif HWY_TARGET == HWY_AVX2
+  sum.raw = _mm256_add_epi32(sum.raw, _mm256_madd_epi16(a.raw, b.raw));
+  asm("" : "+x"(sum.raw));
+#elif HWY_TARGET == HWY_SSSE3
+  sum.raw = _mm_add_epi32(sum.raw, _mm_madd_epi16(a.raw, b.raw));
+  asm("" : "+x"(sum.raw));
+#else
+  const auto lows = hn::Mul(hn::ShiftRight<16>(hn::BitCast(IntTag(), hn::ShiftLeft<16>(a))),
+                            hn::ShiftRight<16>(hn::BitCast(IntTag(), hn::ShiftLeft<16>(b))));
+  const auto highs = hn::Mul(hn::ShiftRight<16>(hn::BitCast(IntTag(), a)),
+                             hn::ShiftRight<16>(hn::BitCast(IntTag(), b)));
+  sum = hn::Add(sum, hn::BitCast(PairTag(), hn::Add(lows, highs)));
+#endif
+}
+
+// Extensions that Highway has no target for. Only code that Target allows may reach them.
+#if HWY_TARGET == HWY_AVX3
+// sum += the products of a's unsigned bytes and b's signed ones.
+HWY_INLINE void accumulate_bytes(Pairs a, Pairs b, Pairs& sum) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+}
+
+// sum += the products of a's and b's bf16 halves.
+HWY_INLINE void accumulate_pairs(Pairs a, Pairs b, Floats& sum) {
+  asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+}
+
+// Rounds to bf16. Neighbours share a pair, and all of `first` comes before `second`.
+HWY_INLINE Pairs round_in_order(Floats first, Floats second) {
+  Pairs pairs;
+  asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(pairs.raw) : "v"(first.raw), "v"(second.raw));
+  return pairs;
+}
+#elif HWY_TARGET == HWY_AVX2
+HWY_INLINE void accumulate_bytes(Pairs a, Pairs b, Pairs& sum) {
+  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+}
+#endif
 
 // e^x for x <= 0. Highway's Exp() does not fit: it turns NaN into 0, which would hide a fault, and
 // returns subnormals, which some processors multiply very slowly. Here NaN stays NaN, and results

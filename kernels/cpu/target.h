@@ -10,6 +10,9 @@ struct Target {
   int64_t id;
   const char* name;
   int lanes;  // floats in a vector
+  // Dot products that are worth using. They are extensions, so an id is listed with and without.
+  bool bf16_dot = false;
+  bool int8_dot = false;
 };
 
 // The one in use: the best that this machine supports, unless use_target() has been called.

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "kernels/cpu/matmul.h"
+#include "kernels/cpu/narrow.h"
 #include "kernels/cpu/norm.h"
 #include "kernels/cpu/target.h"
 #include "src/backend/cpu/kv_cache.h"
@@ -57,14 +58,21 @@ Status check_config(const OpsConfig& config) {
   return {};
 }
 
+Arithmetic arithmetic_for(const Target& target, bool int8) {
+  if (int8) return target.int8_dot ? Arithmetic::kInt8Dot : Arithmetic::kInt8;
+  return target.bf16_dot ? Arithmetic::kBf16Dot : Arithmetic::kFloat;
+}
+
 class CpuOps final : public Ops {
  public:
-  CpuOps(OpsConfig config, std::unique_ptr<ThreadPool> pool)
+  CpuOps(OpsConfig config, bool int8, std::unique_ptr<ThreadPool> pool)
       : config_(std::move(config)),
         target_(current_target()),
+        int8_(int8),
+        arithmetic_(arithmetic_for(target_, int8)),
         pool_(std::move(pool)),
         arena_(memory_budget()),
-        weights_(target_.lanes, arena_, *pool_),
+        weights_(arithmetic_, target_.lanes, arena_, *pool_),
         cache_(config_, arena_, *pool_),
         sampler_(config_, cache_, *pool_) {}
 
@@ -72,8 +80,8 @@ class CpuOps final : public Ops {
 
   std::string description() const override {
     const int threads = pool_->threads();
-    return std::string("CPU (") + target_.name + ", " + std::to_string(threads) +
-           (threads == 1 ? " thread)" : " threads)");
+    return std::string("CPU (") + target_.name + (int8_ ? ", int8, " : ", ") +
+           std::to_string(threads) + (threads == 1 ? " thread)" : " threads)");
   }
 
   Result<Matrix> pack(std::span<const Tensor> parts) override { return weights_.pack(parts); }
@@ -104,7 +112,17 @@ class CpuOps final : public Ops {
     return bytes;
   }
 
-  Status allocate_cache(int32_t blocks) override { return cache_.allocate(blocks); }
+  Status allocate_cache(int32_t blocks) override {
+    TAKT_RETURN_IF_ERROR(cache_.allocate(blocks));
+    if (arithmetic_ != Arithmetic::kFloat) {
+      // A narrower row's stride may have the padding that the widest lacks.
+      const int64_t stride = narrow_stride(weights_.widest_input(), arithmetic_) + (2 * kMaxLanes);
+      const int64_t rows = std::max(config_.max_tokens, config_.max_sequences);
+      TAKT_ASSIGN_OR_RETURN(narrowed_, arena_.allocate<float>(rows * stride, Arena::Pages::kHuge,
+                                                              "the inputs of a matrix product"));
+    }
+    return {};
+  }
 
   int depth() const override { return 1; }
 
@@ -260,14 +278,24 @@ class CpuOps final : public Ops {
     });
   }
 
+  Activations narrow(const Buffer& in) {
+    if (arithmetic_ == Arithmetic::kFloat) return rows_of(in);
+    const Activations out = {narrowed_, narrow_stride(in.width, arithmetic_)};
+    for_rows(in, [&](int row) {
+      narrow_row(arithmetic_, rows_of(in).row(row), in.width, out.row(row));
+    });
+    return out;
+  }
+
   void multiply(const Buffer& in, const Matrix& weights, bool gated, const Buffer& out) {
     TAKT_CHECK(in.width == weights.inputs && out.width == weights.outputs);
     TAKT_CHECK(in.rows == out.rows && in.data != out.data);
-    const Matmul product = {.in = rows_of(in),
+    const Matmul product = {.arithmetic = arithmetic_,
+                            .in = narrow(in),
                             .weights = static_cast<const Pair*>(weights.data),
                             .out = rows_of(out),
                             .rows = rows_in_step(in),
-                            .inputs = weights.inputs,
+                            .units = units_in(weights.inputs, arithmetic_),
                             .panels = weights_.panels(weights.outputs, gated),
                             .gated = gated};
     pool_->for_ranges(matmul_pieces(product),
@@ -276,11 +304,14 @@ class CpuOps final : public Ops {
 
   OpsConfig config_;
   Target target_;
+  bool int8_;
+  Arithmetic arithmetic_;
   std::unique_ptr<ThreadPool> pool_;
   Arena arena_;
   Weights weights_;
   KvCache cache_;
   Sampler sampler_;
+  float* narrowed_ = nullptr;
 
   const Step* step_ = nullptr;  // during launch()
   bool launched_ = false;
@@ -297,7 +328,7 @@ Result<std::unique_ptr<Ops>> make_cpu_ops(const OpsConfig& config, const CpuOpti
                           ? options.threads
                           : std::min(cpu::usable_threads(), cpu::ThreadPool::kMaxThreads);
   TAKT_ASSIGN_OR_RETURN(auto pool, cpu::ThreadPool::start(threads));
-  auto ops = std::make_unique<cpu::CpuOps>(config, std::move(pool));
+  auto ops = std::make_unique<cpu::CpuOps>(config, options.int8, std::move(pool));
   TAKT_RETURN_IF_ERROR(ops->allocate_working_memory());
   return std::unique_ptr<Ops>(std::move(ops));
 }

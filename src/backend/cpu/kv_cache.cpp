@@ -8,6 +8,7 @@
 
 #include "kernels/cpu/norm.h"
 #include "kernels/cpu/rope.h"
+#include "kernels/cpu/target.h"
 
 namespace takt::cpu {
 namespace {
@@ -32,6 +33,7 @@ KvCache::KvCache(const OpsConfig& config, Arena& arena, ThreadPool& pool)
     : config_(config),
       arena_(arena),
       pool_(pool),
+      bf16_dot_(current_target().bf16_dot),
       group_(config.heads / config.kv_heads),
       block_pairs_(ptrdiff_t{config.layers} * config.kv_heads * config.block_size *
                    config.head_size) {}
@@ -139,6 +141,7 @@ void KvCache::rotate_and_store(const Activations& qkv, int layer, const HeadNorm
         const HeadGroup heads = {.queries = qkv.row(row) + (kv_head * head_size * group_),
                                  .key = key,
                                  .value = key + (config_.kv_heads * head_size),
+                                 .bf16_queries = bf16_dot_,
                                  .query_heads = group_};
         cpu::rotate_and_store(heads, rotations_.row(row),
                               view(*places_[row].segment, layer, kv_head), places_[row].position);
@@ -193,7 +196,8 @@ Attention KvCache::attention(const Task& task, const Activations& qkv, int layer
           .group = group_,
           .position = task.segment->position,
           .query_begin = task.query_begin,
-          .query_count = task.query_count};
+          .query_count = task.query_count,
+          .bf16_dot = bf16_dot_};
 }
 
 }  // namespace takt::cpu

@@ -63,6 +63,7 @@ class KvCache {
   const OpsConfig& config_;
   Arena& arena_;
   ThreadPool& pool_;
+  bool bf16_dot_;
   int group_;  // query heads for each KV head
   ptrdiff_t block_pairs_;
 

@@ -19,13 +19,14 @@ namespace {
 using reference::Table;
 using Bits = std::vector<uint32_t>;
 
-Device device_for(const cpu::Target& target, int threads) {
+Device device_for(const cpu::Target& target, int threads, bool int8 = false) {
   return {.name = target.name,
           .make =
               [=](const OpsConfig& config) {
                 cpu::use_target(target);
-                return make_cpu_ops(config, {.threads = threads});
+                return make_cpu_ops(config, {.threads = threads, .int8 = int8});
               },
+          .rounds_to_bf16 = target.bf16_dot,
           // Only the instruction set that the server would use runs all of the real model's text.
           .slow = target.id != cpu::supported_targets().front().id};
 }
@@ -63,14 +64,14 @@ TEST_P(Invariance, TheBackEndRunsOnTheTargetAskedFor) {
 
 // 200 rows through a norm, a gated product and a plain one, `batch` at a time. The sizes are
 // ragged, and the inputs are many enough to be taken in slices when there are many rows.
-Bits dense_bits(const cpu::Target& target, int threads, int batch) {
+Bits dense_bits(const cpu::Target& target, int threads, int batch, bool int8) {
   constexpr int kRows = 200;
-  constexpr int kInputs = 1501;
+  constexpr int kInputs = 2301;
   constexpr int kMiddle = 59;
   constexpr int kOutputs = 301;
   OpsConfig config = small_config();
   config.max_tokens = batch;
-  Rig rig(device_for(target, threads), config);
+  Rig rig(device_for(target, threads, int8), config);
   static const Table kIn = rig.random(kRows, kInputs);
   static const Table kGains = rig.random_weights(1, kInputs);
   static const Table kGate = rig.random_weights(kMiddle, kInputs);
@@ -101,11 +102,13 @@ Bits dense_bits(const cpu::Target& target, int threads, int batch) {
 }
 
 TEST_P(Invariance, DenseOpsIgnoreTheBatchAndTheThreads) {
-  const Bits alone = dense_bits(GetParam(), 1, 1);
-  for (const int batch : {1, 2, 3, 4, 5, 6, 7, 8, 17, 96, 97, 200}) {
-    const int threads = 2 + (batch % 4);
-    EXPECT_TRUE(dense_bits(GetParam(), threads, batch) == alone)
-        << batch << " rows a step on " << threads << " threads";
+  for (const bool int8 : {false, true}) {
+    const Bits alone = dense_bits(GetParam(), 1, 1, int8);
+    for (const int batch : {1, 2, 3, 4, 5, 6, 7, 8, 17, 96, 97, 200}) {
+      const int threads = 2 + (batch % 4);
+      EXPECT_TRUE(dense_bits(GetParam(), threads, batch, int8) == alone)
+          << batch << " rows a step on " << threads << " threads, int8 " << int8;
+    }
   }
 }
 

@@ -8,7 +8,8 @@
 namespace takt {
 
 struct CpuOptions {
-  int threads = 0;  // 0: as many as affinity and cgroup limits allow
+  int threads = 0;    // 0: as many as affinity and cgroup limits allow
+  bool int8 = false;  // quantizes every matrix at load, and its inputs in each step
 };
 
 // Ops on this machine's widest SIMD instructions. A step runs inside launch(), on the calling

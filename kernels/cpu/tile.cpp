@@ -1,0 +1,249 @@
+#include "kernels/cpu/tile.h"
+
+#include <utility>
+
+#include "takt/core/check.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/tile.cpp"
+#include <hwy/cache_control.h>
+#include <hwy/foreach_target.h>
+
+#include "kernels/cpu/simd_inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace takt::cpu::HWY_NAMESPACE {
+namespace {
+
+// Each of these adds one unit of a panel to its rows' sums. `at` counts words into the rows.
+
+struct FloatUnit {
+  static constexpr Unit kUnit = unit_of(Arithmetic::kFloat);
+  static constexpr int kMaxRows = kTileRows;
+
+  template <int kRows>
+  static HWY_INLINE void add(const float* const (&rows)[kRows], ptrdiff_t at, const Pair* weights,
+                             Floats (&sums)[kRows][2]) {
+    const Pairs both = load(weights);
+    const Floats lows = lows_of(both);
+    const Floats highs = highs_of(both);
+    TAKT_UNROLL for (int row = 0; row < kRows; ++row) {
+      const Floats value = splat(rows[row][at]);
+      accumulate(value, lows, sums[row][0]);
+      accumulate(value, highs, sums[row][1]);
+    }
+  }
+};
+
+#if HWY_TARGET == HWY_AVX3
+struct Bf16Unit {
+  static constexpr Unit kUnit = unit_of(Arithmetic::kBf16Dot);
+  static constexpr int kMaxRows = kTileRows;
+
+  template <int kRows>
+  static HWY_INLINE void add(const float* const (&rows)[kRows], ptrdiff_t at, const Pair* weights,
+                             Floats (&sums)[kRows][2]) {
+    const Pairs first = load(weights);
+    const Pairs second = load(weights + kLanes);
+    TAKT_UNROLL for (int row = 0; row < kRows; ++row) {
+      const Pairs values = splat_word(rows[row][at]);
+      accumulate_pairs(values, first, sums[row][0]);
+      accumulate_pairs(values, second, sums[row][1]);
+    }
+  }
+};
+#endif
+
+// Adds four inputs to a block's integer sums, two by two as 16-bit numbers.
+struct WordQuad {
+  static constexpr Unit kUnit = unit_of(Arithmetic::kInt8);
+
+  template <int kRows>
+  static HWY_INLINE void add(const float* const (&rows)[kRows], ptrdiff_t at, const Pair* weights,
+                             Pairs (&sums)[kRows][2]) {
+    const Pairs mask = hn::Set(PairTag(), 0x00ff00ff);
+    TAKT_UNROLL for (int half = 0; half < 2; ++half) {
+      const Pairs first = hn::And(hn::ShiftRightSame(load(weights), 8 * half), mask);
+      const Pairs second = hn::And(hn::ShiftRightSame(load(weights + kLanes), 8 * half), mask);
+      TAKT_UNROLL for (int row = 0; row < kRows; ++row) {
+        const Pairs values = splat_word(rows[row][at + half]);
+        accumulate_words(values, first, sums[row][0]);
+        accumulate_words(values, second, sums[row][1]);
+      }
+    }
+  }
+};
+
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+struct ByteQuad {
+  static constexpr Unit kUnit = unit_of(Arithmetic::kInt8Dot);
+
+  template <int kRows>
+  static HWY_INLINE void add(const float* const (&rows)[kRows], ptrdiff_t at, const Pair* weights,
+                             Pairs (&sums)[kRows][2]) {
+    const Pairs first = load(weights);
+    const Pairs second = load(weights + kLanes);
+    TAKT_UNROLL for (int row = 0; row < kRows; ++row) {
+      const Pairs values = splat_word(rows[row][at]);
+      accumulate_bytes(first, values, sums[row][0]);
+      accumulate_bytes(second, values, sums[row][1]);
+    }
+  }
+};
+#endif
+
+template <typename Quad>
+struct Int8Unit {
+  static constexpr Unit kUnit = Quad::kUnit;
+  // A row has integer sums as well. With 16 registers the float ones wait on the stack.
+  static constexpr int kMaxRows = kTileRows - 2;
+  static constexpr int kQuads = kBlockInputs / 4;
+  static constexpr int kScale = kUnit.words - 2;
+
+  template <int kRows>
+  static HWY_INLINE void add(const float* const (&rows)[kRows], ptrdiff_t at, const Pair* weights,
+                             Floats (&sums)[kRows][2]) {
+    Pairs exact[kRows][2];
+    TAKT_UNROLL for (int row = 0; row < kRows; ++row) {
+      exact[row][0] = exact[row][1] = splat_word(rows[row][at + kScale + 1]);
+    }
+    TAKT_UNROLL for (ptrdiff_t quad = 0; quad < kQuads; ++quad) {
+      Quad::add(rows, at + (quad * kScale / kQuads), weights + ((1 + (2 * quad)) * kLanes), exact);
+    }
+    const Floats scales[2] = {lows_of(load(weights)), highs_of(load(weights))};
+    TAKT_UNROLL for (int row = 0; row < kRows; ++row) {
+      const Floats scale = splat(rows[row][at + kScale]);
+      TAKT_UNROLL for (int side = 0; side < 2; ++side) {
+        const Floats sum = hn::ConvertTo(FloatTag(), hn::BitCast(IntTag(), exact[row][side]));
+        accumulate(hn::Mul(scale, scales[side]), sum, sums[row][side]);
+      }
+    }
+  }
+};
+
+HWY_INLINE Floats silu(Floats x) {
+  const Floats decay = exp_of_negative(hn::Neg(hn::Abs(x)));
+  const Floats numerator = hn::IfThenElse(hn::Lt(x, splat(0)), hn::Mul(x, decay), x);
+  return hn::Div(numerator, hn::Add(decay, splat(1)));
+}
+
+template <int kRows>
+HWY_INLINE void store_sums(const Floats (&sums)[kRows][2], bool apply_gate, Activations out) {
+  TAKT_UNROLL for (int row = 0; row < kRows; ++row) {
+    if (apply_gate) {
+      store(hn::Mul(silu(sums[row][0]), sums[row][1]), out.row(row));
+    } else {
+      store(sums[row][0], out.row(row));
+      store(sums[row][1], out.row(row) + kLanes);
+    }
+  }
+}
+
+// A turn of the inner loop takes at least a cache line of each panel, unless vectors are very
+// short.
+template <typename Format>
+struct Turn {
+  static constexpr int kUnitPairs = Format::kUnit.vectors * kLanes;
+  static constexpr int kUnitBytes = kUnitPairs * sizeof(Pair);
+  static constexpr int kUnits = HWY_MIN(divide_up(kCacheLineBytes, kUnitBytes), 4);
+  static constexpr int kLines = divide_up(kUnits * kUnitBytes, kCacheLineBytes);
+};
+
+template <typename Format, int kRows, int kPanels>
+HWY_NOINLINE void multiply_tile(const Tile& tile) {
+  using T = Turn<Format>;
+  const float* rows[kRows];
+  Floats sums[kPanels][kRows][2];
+  TAKT_UNROLL for (ptrdiff_t row = 0; row < kRows; ++row) {
+    rows[row] = tile.in.row(row);
+    asm("" : "+r"(rows[row]));  // keeps it in a register, rather than derived anew for each unit
+    TAKT_UNROLL for (auto& panel : sums) panel[row][0] = panel[row][1] = splat(0);
+    if (kPanels == 1 && tile.earlier != nullptr) {
+      sums[0][row][0] = load(tile.earlier + (row * 2 * kLanes));
+      sums[0][row][1] = load(tile.earlier + (row * 2 * kLanes) + kLanes);
+    }
+  }
+  const char* prefetch = tile.prefetch;
+  ptrdiff_t unit = 0;
+  for (; unit + T::kUnits <= tile.units; unit += T::kUnits) {
+    TAKT_UNROLL for (int line = 0; line < T::kLines; ++line, prefetch += tile.prefetch_step) {
+      TAKT_UNROLL for (int panel = 0; panel < kPanels; ++panel) {
+        hwy::Prefetch(prefetch + (panel * tile.weights_spacing * sizeof(Pair)));
+      }
+    }
+    TAKT_UNROLL for (int panel = 0; panel < kPanels; ++panel) {
+      const Pair* weights = tile.weights + (panel * tile.weights_spacing);
+      TAKT_UNROLL for (int i = 0; i < T::kUnits; ++i) {
+        Format::add(rows, (unit + i) * Format::kUnit.words, weights + ((unit + i) * T::kUnitPairs),
+                    sums[panel]);
+      }
+    }
+  }
+  for (; T::kUnits > 1 && unit < tile.units; ++unit) {
+    TAKT_UNROLL for (int panel = 0; panel < kPanels; ++panel) {
+      Format::add(rows, unit * Format::kUnit.words,
+                  tile.weights + (panel * tile.weights_spacing) + (unit * T::kUnitPairs),
+                  sums[panel]);
+    }
+  }
+  TAKT_UNROLL for (int panel = 0; panel < kPanels; ++panel) {
+    const Activations out = {tile.out.data + (panel * tile.out_spacing), tile.out.stride};
+    store_sums(sums[panel], tile.apply_gate, out);
+  }
+}
+
+// With vectors of a whole cache line, the two chains of one row keep up with memory, and one stream
+// that is prefetched far ahead reads fastest. With shorter ones the spare registers take more
+// panels, and the long look ahead over so many streams is left to the processor.
+constexpr bool kOneStream = kLanes * sizeof(Pair) == kCacheLineBytes;
+
+template <typename Format>
+constexpr int wide_panels(int rows) {
+  return kOneStream ? 1 : HWY_MAX(Format::kMaxRows / rows, 1);
+}
+
+template <typename Format, int... kIndex>
+constexpr TileKernels kernels_for(std::integer_sequence<int, kIndex...> /*rows less one*/) {
+  using T = Turn<Format>;
+  return {.lanes = kLanes,
+          .max_rows = Format::kMaxRows,
+          .line_bytes = divide_up(T::kUnits * T::kUnitBytes, T::kLines),
+          .prefetch_bytes = kOneStream ? 8192 : 256,
+          .narrow = {nullptr, multiply_tile<Format, kIndex + 1, 1>...},
+          .wide = {nullptr, multiply_tile<Format, kIndex + 1, wide_panels<Format>(kIndex + 1)>...},
+          .wide_panels = {1, wide_panels<Format>(kIndex + 1)...}};
+}
+
+template <typename Format>
+constexpr TileKernels kKernels =
+    kernels_for<Format>(std::make_integer_sequence<int, Format::kMaxRows>());
+
+const TileKernels* find_kernels(Arithmetic arithmetic) {
+  if (arithmetic == Arithmetic::kFloat) return &kKernels<FloatUnit>;
+  if (arithmetic == Arithmetic::kInt8) return &kKernels<Int8Unit<WordQuad>>;
+#if HWY_TARGET == HWY_AVX3
+  if (arithmetic == Arithmetic::kBf16Dot) return &kKernels<Bf16Unit>;
+#endif
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  if (arithmetic == Arithmetic::kInt8Dot) return &kKernels<Int8Unit<ByteQuad>>;
+#endif
+  return nullptr;
+}
+
+}  // namespace
+}  // namespace takt::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace takt::cpu {
+
+HWY_EXPORT(find_kernels);
+
+const TileKernels& tile_kernels(Arithmetic arithmetic) {
+  const TileKernels* kernels = HWY_DYNAMIC_DISPATCH(find_kernels)(arithmetic);
+  TAKT_CHECK(kernels != nullptr);
+  return *kernels;
+}
+
+}  // namespace takt::cpu
+#endif

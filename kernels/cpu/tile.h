@@ -1,0 +1,42 @@
+#pragma once
+
+#include <array>
+
+#include "kernels/cpu/matmul.h"
+
+// The innermost part of a matrix product, whose sums stay in registers.
+namespace takt::cpu {
+
+inline constexpr int kMaxTileRows = 8;
+
+// Some rows by one panel, or by a few evenly spaced ones, over some of the units.
+struct Tile {
+  Activations in;
+  const Pair* weights;
+  int units;
+  const float* earlier;  // [rows][2 * lanes] sums over the units before these, or null
+  Activations out;
+  bool apply_gate;
+  const char* prefetch;  // moves on by prefetch_step bytes for each cache line of weights
+  ptrdiff_t prefetch_step;
+  ptrdiff_t weights_spacing;  // from one of the tile's panels to the next
+  ptrdiff_t out_spacing;
+};
+
+struct TileKernels {
+  using Kernel = void (*)(const Tile& tile);
+
+  int lanes;
+  int max_rows;
+  int line_bytes;      // of weights for each prefetch: about a cache line
+  int prefetch_bytes;  // how far ahead to look when bound by memory
+  // By the number of rows. A wide tile has wide_panels[rows] panels, and the others have one.
+  std::array<Kernel, kMaxTileRows + 1> narrow;
+  std::array<Kernel, kMaxTileRows + 1> wide;
+  std::array<int, kMaxTileRows + 1> wide_panels;
+};
+
+// For the current target, which must have the arithmetic.
+const TileKernels& tile_kernels(Arithmetic arithmetic);
+
+}  // namespace takt::cpu
