@@ -20,8 +20,9 @@ revision: main
 # the KV cache; a number beyond either is an error.
 max-model-len: auto
 
-# One of none or fp8. fp8 quantizes the layers' weights and activations, on a Hopper GPU only. A
-# checkpoint that is already in FP8 needs no setting.
+# One of none, int8 or fp8. int8 quantizes every matrix at load, in blocks of 32, on the CPU only.
+# fp8 quantizes the layers' weights and activations, on a Hopper GPU only. A checkpoint that is
+# already in FP8 needs no setting.
 quantization: none
 
 # One of auto or dummy. dummy makes up random weights and needs only config.json.

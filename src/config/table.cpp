@@ -235,7 +235,10 @@ void add_model(Builder& b) {
         "The most tokens in a prompt and its answer together. auto takes the model's context, "
         "shrunk to fit the KV cache; a number beyond either is an error.");
   b.add("quantization", &S::quantization,
-        choice<S::Quantization>({{"none", S::Quantization::kNone}, {"fp8", S::Quantization::kFp8}}),
+        choice<S::Quantization>({{"none", S::Quantization::kNone},
+                                 {"int8", S::Quantization::kInt8},
+                                 {"fp8", S::Quantization::kFp8}}),
+        "int8 quantizes every matrix at load, in blocks of 32, on the CPU only. "
         "fp8 quantizes the layers' weights and activations, on a Hopper GPU only. A checkpoint "
         "that is already in FP8 needs no setting.");
   b.add("load-format", &S::load_format,

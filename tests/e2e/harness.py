@@ -32,6 +32,11 @@ os.environ["no_proxy"] = os.environ["NO_PROXY"] = "127.0.0.1"
 sys.path.append(str(ROOT / "proto"))
 messages, services = grpc.protos_and_services("takt/v1/inference.proto")
 
+EMULATE = [ROOT / "scripts/emulate"]
+emulated = pytest.mark.skipif(
+    not (BUILD / "emulator").exists(), reason="this build has no CUDA back end"
+)
+
 
 def eventually(probe, seconds=120):
     """Returns the first true value of probe(). The limit only keeps a failure from hanging."""

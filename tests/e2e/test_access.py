@@ -142,6 +142,12 @@ def test_tenants_share_no_cached_prefix_even_across_a_reload(serve, tenants):
     assert "s3cret" not in server.log
 
 
+def test_config_lists_the_tenants_without_their_keys(tenants):
+    shown = run_takt("config", f"--tenants={tenants}", env={"TAKT_API_KEY": "s3cret"}).stdout
+    assert "# a: keys 2, max-concurrent-requests 2, min-priority -5, weight 1\n" in shown
+    assert "s3cret" not in shown
+
+
 def test_a_tenant_at_its_limit_is_refused_alone(serve_endless, tenants):
     server = serve_endless(f"--tenants={tenants}")
     first, second = (running(server, **as_(key)) for key in ["s3cret-a", "s3cret-a2"])

@@ -8,7 +8,19 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-from harness import ENDLESS, TAKT, TINY, eventually, refusal, running, services, serving
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from harness import (
+    EMULATE,
+    ENDLESS,
+    TAKT,
+    TINY,
+    emulated,
+    eventually,
+    refusal,
+    running,
+    services,
+    serving,
+)
 
 import grpc
 
@@ -201,18 +213,33 @@ def test_neither_idleness_nor_a_long_answer_is_stuck(serve_endless):
     stream.cancel()
 
 
+def check_dies_loudly(server, prompt, cause):
+    """The process goes a second after the fault, so each probe is lined up beforehand."""
+    server.expected_exit = 1
+    watch = health_pb2_grpc.HealthStub(server.channel).Watch(
+        health_pb2.HealthCheckRequest(service="liveness")
+    )
+    assert next(watch).status == health_pb2.HealthCheckResponse.SERVING
+    with closing(server.open_post("/v1/completions", {"prompt": prompt})) as connection:
+        connection.sock.sendall(b"GET /health/live HTTP/1.1\r\n\r\n")
+        replies = connection.sock.makefile("rb").read().split(b"HTTP/1.1 ")[1:]
+    assert (replies[0][:3], cause in replies[0].decode()) == (b"500", True)
+    assert next(watch).status == health_pb2.HealthCheckResponse.NOT_SERVING
+    assert server.process.wait(60) == 1
+    return replies[1][:3]
+
+
 def test_a_stuck_step_fails_liveness_every_stream_and_the_process(serve_endless):
     server = serve_endless("--step-timeout=2s", *ONE_STEP)
-    server.expected_exit = 1
     stream = server.stream(prompt=HUGE)
-    eventually(lambda: server.metric("num_requests_running") == 1)
-    with closing(server.open_post("/v1/completions", {"prompt": "b"})) as queued:
-        assert queued.getresponse().status == 500
-    assert server.get("/health/live")[0] == 503
-    eventually(lambda: not serving(server, "liveness"))
-    error = refusal(lambda: list(stream))
-    assert (error.code().name, "step-timeout" in error.details()) == ("INTERNAL", True)
-    assert server.process.wait(60) == 1
+    assert check_dies_loudly(server, HUGE, "step-timeout") == b"503"
+    assert refusal(lambda: list(stream)).code().name == "INTERNAL"
+
+
+@emulated
+def test_a_device_fault_fails_liveness_the_stream_and_the_process(serve):
+    env = {"TAKT_EMULATOR_BROKEN_KERNELS": "sample"}
+    check_dies_loudly(serve(TINY, "--device=cuda", launcher=EMULATE, env=env), "a", "cuda")
 
 
 def test_during_the_drain_delay_the_server_is_unready_but_serves(serve):

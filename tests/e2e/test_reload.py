@@ -6,11 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import BUILD, ROOT, TINY, eventually, refusal, replace, running
-
-emulated = pytest.mark.skipif(
-    not (BUILD / "emulator").exists(), reason="this build has no CUDA back end"
-)
+from harness import EMULATE, TINY, emulated, eventually, refusal, replace, running
 
 
 @pytest.fixture
@@ -32,7 +28,7 @@ def edit(server, path, text, result):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=emulated)])
 def test_max_num_seqs_moves_the_running_batch_and_no_request_fails(serve, path, device):
-    launcher = [ROOT / "scripts/emulate"] if device == "cuda" else []
+    launcher = EMULATE if device == "cuda" else []
     flags = [f"--device={device}", "--threads=1", "--scheduling-policy=fcfs"]
     server = serve(TINY, *flags, "--config", path, launcher=launcher)
     tokens = 12 if device == "cuda" else 200

@@ -15,7 +15,7 @@ namespace takt {
 // its help and its range; a value from load_settings() is within that range.
 struct Settings {
   enum class LoadFormat : uint8_t { kAuto, kDummy };
-  enum class Quantization : uint8_t { kNone, kFp8 };
+  enum class Quantization : uint8_t { kNone, kInt8, kFp8 };
   enum class KvCacheDtype : uint8_t { kAuto, kFp8 };
   enum class Device : uint8_t { kAuto, kCpu, kCuda, kSim };
   enum class Gemm : uint8_t { kAuto, kTakt, kCublas };
