@@ -8,17 +8,15 @@ import argparse
 import json
 import random
 import re
-import socket
 import subprocess
 import sys
-import tempfile
 import time
-import urllib.request
 from pathlib import Path
+
+from local_server import BUILD, GIVE_UP_SECONDS, REAL_MODEL, Server, model_folder, serving
 
 READY_LIMIT_SECONDS = 2.0
 OVERHEAD_LIMIT_BYTES = 200e6
-GIVE_UP_SECONDS = 300
 BF16_BYTES = 2
 STREAMS = 16
 PROMPT_WORDS = 250
@@ -41,19 +39,6 @@ def model_sizes(folder: Path) -> tuple[int, int]:
     return BF16_BYTES * (layers * layer + tables), BF16_BYTES * 2 * layers * kv_heads * head_size
 
 
-def free_ports() -> tuple[int, int]:
-    with socket.socket() as first, socket.socket() as second:
-        first.bind(("127.0.0.1", 0))
-        second.bind(("127.0.0.1", 0))
-        return first.getsockname()[1], second.getsockname()[1]
-
-
-def get(port: int, path: str) -> str:
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with direct.open(f"http://127.0.0.1:{port}{path}", timeout=GIVE_UP_SECONDS) as response:
-        return str(response.read().decode())
-
-
 def find_number(pattern: str, text: str) -> float:
     found = re.search(pattern, text, re.MULTILINE)
     if found is None:
@@ -61,21 +46,9 @@ def find_number(pattern: str, text: str) -> float:
     return float(found[1])
 
 
-def wait_until_ready(server: subprocess.Popen[bytes], port: int) -> None:
-    deadline = time.monotonic() + GIVE_UP_SECONDS
-    while server.poll() is None and time.monotonic() < deadline:
-        try:
-            get(port, "/health")
-        except OSError:  # not listening yet, or still loading
-            time.sleep(0.01)
-        else:
-            return
-    raise BenchError("the server did not become ready")
-
-
-def run_streams(takt: str, port: int, grpc_port: int) -> float:
+def run_streams(takt: str, server: Server) -> float:
     """Runs concurrent requests, and returns the largest share of the cache seen in use."""
-    command = [takt, "complete", "--url", f"grpc://127.0.0.1:{grpc_port}", "--ignore-eos"]
+    command = [takt, "complete", "--url", server.grpc_url, "--ignore-eos"]
     command += ["--max-tokens", str(OUTPUT_TOKENS), "--timeout", str(GIVE_UP_SECONDS)]
     words = ["red", "green", "blue", "one", "two", "three", "cat", "dog"]
     prompts = [" ".join(random.Random(i).choices(words, k=PROMPT_WORDS)) for i in range(STREAMS)]
@@ -85,7 +58,7 @@ def run_streams(takt: str, port: int, grpc_port: int) -> float:
     ]
     peak = 0.0
     while any(client.poll() is None for client in clients):
-        peak = max(peak, find_number(r"^takt_kv_cache_usage_perc\S* (\S+)", get(port, "/metrics")))
+        peak = max(peak, server.metric("kv_cache_usage_perc"))
         time.sleep(0.05)
     for client in clients:
         complaint = client.communicate()[1].decode()
@@ -96,35 +69,20 @@ def run_streams(takt: str, port: int, grpc_port: int) -> float:
 
 def measure(takt: str, folder: Path) -> tuple[float, float, float]:
     """Returns the seconds until ready, the peak resident bytes and the peak tokens in the cache."""
-    port, grpc_port = free_ports()
-    command = [takt, "serve", str(folder), "--device", "cpu", "--host", "127.0.0.1"]
-    command += ["--port", str(port), "--grpc-port", str(grpc_port)]
-    with tempfile.NamedTemporaryFile() as log:
-        start = time.monotonic()
-        with subprocess.Popen(command, stdout=log, stderr=log) as server:
-            try:
-                wait_until_ready(server, port)
-                seconds = time.monotonic() - start
-                capacity = find_number(r"KV cache: (\d+) tokens", Path(log.name).read_text())
-                tokens = capacity * run_streams(takt, port, grpc_port)
-                status = Path(f"/proc/{server.pid}/status").read_text()
-                return seconds, 1024 * find_number(r"^VmHWM:\s*(\d+) kB", status), tokens
-            except (BenchError, OSError) as error:
-                raise BenchError(f"{error}\n{Path(log.name).read_text()}") from error
-            finally:
-                server.kill()
+    with serving([takt, "serve", folder, "--device", "cpu"]) as server:
+        capacity = find_number(r"KV cache: (\d+) tokens", server.log.read_text())
+        tokens = capacity * run_streams(takt, server)
+        status = Path(f"/proc/{server.pid}/status").read_text()
+        return server.ready_seconds, 1024 * find_number(r"^VmHWM:\s*(\d+) kB", status), tokens
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--takt", default=str(Path(__file__).parent.parent / "build" / "takt"))
+    parser.add_argument("model", nargs="?", default=REAL_MODEL)
+    parser.add_argument("--takt", default=str(BUILD / "takt"))
     arguments = parser.parse_args()
 
-    folder = Path(arguments.model)
-    if not folder.is_dir():
-        download = [arguments.takt, "download", arguments.model]
-        folder = Path(subprocess.check_output(download, text=True).strip())
+    folder = model_folder(arguments.takt, arguments.model)
     seconds, resident, tokens = measure(arguments.takt, folder)
     weights, token_bytes = model_sizes(folder)
     cache = tokens * token_bytes
