@@ -1,0 +1,5 @@
+apiVersion: 1
+providers:
+  - name: takt
+    type: file
+    options: {path: /etc/grafana/takt}
