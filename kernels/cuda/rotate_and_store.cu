@@ -9,7 +9,8 @@ namespace takt::cuda {
 namespace {
 
 // The scaled cosine (x) and sine (y) of each pair's angle, which all of a token's heads share.
-using Turns = std::array<float2, kMaxHeadSize / 2>;
+// Threads read runs of 8 side by side, and 80 bytes between runs put them in different banks.
+using Turns = std::array<std::array<float2, kVectorSize + 2>, kMaxHeadSize / 2 / kVectorSize>;
 
 // An angle reaches 10^6 radians, where sincosf needs a stack to reduce it. Taking out the whole
 // turns in double precision leaves an error of 10^-10.
@@ -78,7 +79,8 @@ __global__ __launch_bounds__(kMaxRowThreads) void rotate_and_store_kernel(
   __shared__ Turns turns;
   const auto position = static_cast<float>(arguments.positions[row]);
   for (int i = thread_index(); i < pairs; i += thread_count()) {
-    turns[i] = turn(position * arguments.frequencies[i], arguments.scale);
+    turns[i / kVectorSize][i % kVectorSize] =
+        turn(position * arguments.frequencies[i], arguments.scale);
   }
   __syncthreads();
 
@@ -95,7 +97,7 @@ __global__ __launch_bounds__(kMaxRowThreads) void rotate_and_store_kernel(
     if (key_head < cache.kv_heads) {
       const uint16_t* norm = key_head < 0 ? arguments.query_norm : arguments.key_norm;
       if (norm != nullptr) normalise(first, second, norm + pair, pairs, arguments.epsilon);
-      rotate(first, second, &turns[pair]);
+      rotate(first, second, turns[pair / kVectorSize].data());
     }
     if (key_head < 0) {
       store_values(target, first);
