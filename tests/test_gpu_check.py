@@ -59,6 +59,7 @@ def test_passes_on_the_emulator_and_times_nothing(kit, tmp_path):
     timings = [v for row in rows for k, v in row.items() if "second" in k or "flops" in k]
     assert len(timings) > 100
     assert set(timings) == {None}
+    assert ["results agree" in row["note"] for row in stages["self_check"]["rows"]] == [True] * 4
     assert all(0 <= row["shortfall"] <= 0.15 for row in stages["serve"]["rows"])
     assert "Emulated H100" in (tmp_path / "gemm-table.txt").read_text()
 

@@ -112,8 +112,9 @@ Status describe(const Workload& workload) {
 }
 
 Status run_self_check(const Workload& workload) {
-  TAKT_ASSIGN_OR_RETURN(const SelfCheckReport report,
-                        self_check(workload.model, kBlockSize, {}, {}));
+  ModelConfig model = workload.model;
+  model.stored_in_fp8 = true;  // which adds a comparison
+  TAKT_ASSIGN_OR_RETURN(const SelfCheckReport report, self_check(model, kBlockSize, {}, {}));
   for (const std::string& note : report.notes) Row().text("note", note).print();
   for (const std::string& warning : report.warnings) Row().text("warning", warning).print();
   return report.warnings.empty() ? Status() : internal_error(report.warnings.front());

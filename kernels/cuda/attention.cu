@@ -23,7 +23,7 @@ static_assert(kWarpRows == 16 && kWarpKeys == 16);
 
 // A stage is a tile of keys and then a tile of values.
 template <int kHeadSize>
-constexpr int kTileBytes = kAttentionKeys* kHeadSize * 2;
+constexpr int kTileBytes = kAttentionKeys * kHeadSize * 2;
 template <int kHeadSize>
 constexpr int kStageBytes = 2 * kTileBytes<kHeadSize>;
 

@@ -90,7 +90,7 @@ def plan(programs: Path, out: Path, device: Json) -> list[Stage]:
     # A kernel's fault fails every later test of its process, so each suite has its own. On the
     # emulator, CTest has already run the rest.
     suites = list_suites(programs / TESTS, "*Embed*:CudaGraphs.APadded*" if emulated else "*")
-    self_check = bench("self_check", 45, not_hopper)
+    self_check = bench("self_check", 60, not_hopper)
     self_check.environment = {"TAKT_EMULATOR_SELF_CHECK": "1"}
     torch = [sys.executable, str(Path(__file__).with_name("torch_attention.py"))]
     # The toolkit's libraries would shadow those that PyTorch brings.

@@ -45,7 +45,7 @@ std::string variable(const char* name) {
 
 // Changes whenever the file is replaced.
 std::string identity_of(const path& file) {
-  struct stat about {};
+  struct stat about{};
   if (stat(file.c_str(), &about) != 0) return "";
   return std::to_string(about.st_size) + " " + std::to_string(about.st_mtim.tv_sec) + "." +
          std::to_string(about.st_mtim.tv_nsec);

@@ -8,6 +8,10 @@ takt_test(cuda EMULATED
   LIBRARIES takt_backend_cuda takt_kernels_cuda takt_op_suite takt_logit_suite ${CMAKE_DL_LIBS})
 add_dependencies(cuda_test takt_emulator)
 
+takt_test(cuda_counts EMULATED SOURCES counts_test.cpp
+  LIBRARIES takt_backend_cuda takt_kernels_cuda takt_test_support ${CMAKE_DL_LIBS})
+add_dependencies(cuda_counts_test takt_emulator)
+
 # The same tests on other emulated GPUs. A filter leaves out what would run the same code again.
 function(cuda_variant name filter)
   add_test(NAME cuda_${name} COMMAND cuda_test --gtest_filter=${filter}
@@ -25,6 +29,11 @@ cuda_variant(cublas "*Linear*/cublas:*NanRow*/cublas:*Family*/cublas:*Model/cubl
 cuda_variant(4_sms "*Linear*:PrefillAttention.*:*Sampler*:*TinyModel*-*/cublas" TAKT_EMULATOR_SMS=4)
 cuda_variant(sm_80 "*Gated*:*Mixed*:*Pending*:*TinyModel*:CudaOps.*:CudaGraphs.APadded*:Fp8CacheO*-*/cublas"
              TAKT_EMULATOR_CAPABILITY=80)
+# The emulator's other orders of completion, on the tests that synchronise the most.
+set(racy "Wgmma.EveryTilingInBf16:PrefillAttention.NoUnwritten*:Attention.RowsThat*:Fp8Cache.*")
+string(APPEND racy ":*Penalties*/auto:*EachFamily*/auto")
+cuda_variant(eager ${racy} TAKT_EMULATOR_SCHEDULE=eager)
+cuda_variant(random ${racy} TAKT_EMULATOR_SCHEDULE=random TAKT_EMULATOR_SEED=1 TAKT_EMULATOR_SMS=8)
 
 get_filename_component(toolkit_programs ${TAKT_NVCC} DIRECTORY)
 set(check_ptxas ${CMAKE_CURRENT_SOURCE_DIR}/check_ptxas.sh ${toolkit_programs}/ptxas)

@@ -68,13 +68,14 @@ struct Head {
     const DeviceArray<uint16_t> device_keys(keys);
     const DeviceArray<uint16_t> device_values(values);
     const DeviceArray<uint16_t> out(values.size());
-    std::array pointers = {device_queries.data(), device_keys.data(), device_values.data(),
-                           out.data()};
+    const auto address = [](const auto& array) { return reinterpret_cast<uint64_t>(array.data()); };
+    // The last stands for two scratch buffers, which Triton adds and this kernel does not use.
+    std::array<uint64_t, 5> pointers = {address(device_queries), address(device_keys),
+                                        address(device_values), address(out), 0};
     int tokens = kTokens;
     float factor = scale();
-    void* scratch = nullptr;  // Triton adds two pointers, which this kernel does not use
     std::array<void*, 8> arguments = {pointers.data(), &pointers[1], &pointers[2], &pointers[3],
-                                      &tokens,         &factor,      &scratch,     &scratch};
+                                      &tokens,         &factor,      &pointers[4], &pointers[4]};
     EXPECT_EQ(
         cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes),
         cudaSuccess);
