@@ -6,8 +6,6 @@
 #include <utility>
 #include <variant>
 
-#include "takt/scheduler/scheduler.h"
-
 namespace takt {
 
 Status Inbox::submit(std::vector<Request> requests, TimePoint now) {
@@ -53,11 +51,14 @@ void Inbox::reconfigure(const EngineConfig& config) {
 
 EngineStats Inbox::stats(TimePoint now) const {
   const std::scoped_lock lock(mutex_);
-  return {.running = running_,
-          .waiting = unfinished_ - running_,
-          .kv_cache_usage = kv_cache_usage_,
-          .predicted_queue_delay = pace_.predict(queued_, now),
-          .stalled_for = entries_.empty() ? Duration() : std::max(now - progress_at_, Duration())};
+  EngineStats stats{.running = running_,
+                    .waiting = unfinished_ - running_,
+                    .kv_cache_usage = kv_cache_usage_,
+                    .targets = targets_};
+  if (queued_ > 0)
+    stats.predicted_queue_delay = std::max(pace_.predict(queued_, now), backlog_time_);
+  if (!entries_.empty()) stats.stalled_for = std::max(now - progress_at_, Duration::zero());
+  return stats;
 }
 
 void Inbox::close(const Status& reason) {
@@ -77,10 +78,12 @@ Inbox::Mail Inbox::take() {
   return std::exchange(mail_, {});
 }
 
-void Inbox::record(std::span<const Event> events, int32_t running, double kv_cache_usage) {
+void Inbox::record(std::span<const Event> events, const Scheduler& scheduler) {
   const std::scoped_lock lock(mutex_);
-  running_ = running;
-  kv_cache_usage_ = kv_cache_usage;
+  running_ = scheduler.num_running();
+  kv_cache_usage_ = scheduler.kv_cache_usage();
+  targets_ = scheduler.targets();
+  backlog_time_ = scheduler.backlog_time();
   for (const Event& event : events) {
     if (const auto* generated = std::get_if<Generated>(&event.what)) {
       if (generated->finish != FinishReason::kNone) --unfinished_;

@@ -13,13 +13,14 @@ Status shutting_down() { return unavailable("the server is shutting down"); }
 }  // namespace
 
 Pipeline::Pipeline(const EngineConfig& config, Backend& backend, EngineListener& listener,
-                   std::function<TimePoint()> clock, const Policy& policy)
+                   std::function<TimePoint()> clock, std::optional<Policy> policy)
     : backend_(backend),
       listener_(listener),
       clock_(std::move(clock)),
       inbox_(config),
-      scheduler_(config.scheduler, policy) {
+      scheduler_(config.scheduler, config.cost, policy) {
   TAKT_CHECK(backend.depth() == 1 || backend.depth() == 2);
+  inbox_.record({}, scheduler_);
 }
 
 Status Pipeline::submit(std::vector<Request> requests) {
@@ -61,7 +62,7 @@ TimePoint Pipeline::take_mail() {
   Inbox::Mail mail = inbox_.take();
   const TimePoint now = clock_();
   if (mail.config) scheduler_.reconfigure(*mail.config, now);
-  for (Request& request : mail.requests) scheduler_.add(std::move(request));
+  for (Request& request : mail.requests) scheduler_.add(std::move(request), now);
   for (const RequestId id : mail.cancels) {
     scheduler_.abort(id, cancelled("the request was cancelled"), now);
   }
@@ -73,9 +74,9 @@ void Pipeline::collect() {
     fail(status);
     return;
   }
-  inbox_.record_step(clock_());
-  listener_.on_step(
-      {.finished_at = result_.finished_at, .tokens = scheduler_.commit(result_, clock_())});
+  const TimePoint now = clock_();
+  inbox_.record_step(now);
+  listener_.on_step(scheduler_.commit(result_, now));
   publish();
 }
 
@@ -91,9 +92,7 @@ void Pipeline::fail(const Status& fault) {
 
 void Pipeline::publish() {
   std::vector<Event> events = scheduler_.take_events();
-  const BlockPool& pool = scheduler_.pool();
-  const double usage = static_cast<double>(pool.num_held()) / (pool.num_held() + pool.num_free());
-  inbox_.record(events, scheduler_.num_running(), usage);
+  inbox_.record(events, scheduler_);
   if (!events.empty()) listener_.on_events(std::move(events));
 }
 

@@ -1,1 +1,4 @@
-takt_module(scheduler SOURCES block_tables.cpp plan.cpp scheduler.cpp sequence.cpp PUBLIC takt_kv)
+takt_module(scheduler
+  SOURCES backlog.cpp block_tables.cpp budget_by_time.cpp order_by_deadline.cpp plan.cpp policy.cpp
+          refuse.cpp scheduler.cpp sequence.cpp target_tracker.cpp ../cost/online_cost.cpp
+  PUBLIC takt_kv)

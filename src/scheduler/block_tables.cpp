@@ -19,13 +19,22 @@ BlockTables::BlockTables(const SchedulerConfig& config)
 
 std::vector<BlockId> BlockTables::find_prefix(Sequence& sequence) {
   std::vector<BlockId> prefix;
-  const int32_t limit = caching_ ? (sequence.next_sample - 1) / block_size_ : 0;
+  const int32_t limit = most_cached_blocks(sequence);
   for (int32_t block = 0; block < limit; ++block) {
     const std::optional<BlockId> hit = pool_.find(hash_of(sequence, block));
     if (!hit) break;
     prefix.push_back(*hit);
   }
   return prefix;
+}
+
+int32_t BlockTables::count_cached(Sequence& sequence) {
+  const int32_t limit = most_cached_blocks(sequence);
+  int32_t& count = sequence.cached_blocks;
+  while (count > 0 && !pool_.find(hash_of(sequence, count - 1)))
+    --count;  // tails are evicted first
+  while (count < limit && pool_.find(hash_of(sequence, count))) ++count;
+  return count * block_size_;
 }
 
 bool BlockTables::assign(Sequence& sequence, std::vector<BlockId> prefix, int32_t headroom) {
@@ -67,6 +76,10 @@ void BlockTables::release(Sequence& sequence) {
   pool_.release(sequence.blocks);
   sequence.blocks.clear();
   sequence.planned = sequence.committed = sequence.published = 0;
+}
+
+int32_t BlockTables::most_cached_blocks(const Sequence& sequence) const {
+  return caching_ ? (sequence.next_sample - 1) / block_size_ : 0;
 }
 
 const BlockHash& BlockTables::hash_of(Sequence& sequence, int32_t block) {

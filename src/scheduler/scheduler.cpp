@@ -24,6 +24,11 @@ Status queue_timeout(Duration limit) {
                             std::to_string(limit_ms) + " ms)");
 }
 
+void check_limits(const SchedulerConfig& config) {
+  TAKT_CHECK(config.max_num_seqs > 0 && config.max_num_batched_tokens > 0);
+  TAKT_CHECK(config.max_queue_time > Duration::zero());
+}
+
 FinishReason finish_reason(const Sequence& sequence) {
   const std::vector<TokenId>& stops = sequence.request.stop_tokens;
   if (std::ranges::find(stops, sequence.tokens.back()) != stops.end()) return FinishReason::kStop;
@@ -61,30 +66,36 @@ Status check_fits(const SchedulerConfig& config, const Request& request) {
   return {};
 }
 
-Scheduler::Scheduler(const SchedulerConfig& config, const Policy& policy)
-    : config_(config), policy_(policy), tables_(config) {
-  TAKT_CHECK(config.max_num_seqs > 0 && config.max_num_batched_tokens > 0);
-  TAKT_CHECK(config.max_queue_time > Duration::zero());
+Scheduler::Scheduler(const SchedulerConfig& config, std::shared_ptr<const StepCost> cost,
+                     std::optional<Policy> policy)
+    : config_(config),
+      own_policy_(policy),
+      cost_(std::move(cost)),
+      targets_(config, cost_),
+      tables_(config) {
+  check_limits(config);
 }
 
 void Scheduler::reconfigure(const SchedulerConfig& config, TimePoint now) {
+  check_limits(config);
   config_ = config;
-  while (num_running() > config_.max_num_seqs) {
-    Sequence& victim = *running_.back();
-    emit(victim, now, Preempted{});
-    stop(victim, State::kPreempted);
-    release_if_unnamed(victim, now);
-  }
+  targets_.reconfigure(config);
+  pace_ = {};
+  while (num_running() > config_.max_num_seqs) preempt_last(now);
 }
 
-void Scheduler::add(Request request) {
+void Scheduler::add(Request request, TimePoint now) {
   const RequestId id = request.id;
   const TimePoint queue_expiry = saturating_add(request.queued_at, config_.max_queue_time);
   const auto [entry, inserted] = sequences_.emplace(id, Sequence(std::move(request), arrivals_++));
   TAKT_CHECK(inserted);
   Sequence& sequence = entry->second;
+  sequence.max_queue_time = config_.max_queue_time;
   set_expiry(sequence, std::min(sequence.request.deadline, queue_expiry));
-  enqueue(sequence);
+  backlog_.open_share(sequence);
+  if (backlog_.empty()) newcomers_.clear();  // they have all gone
+  newcomers_.push_back(id);
+  enqueue(sequence, now);
 }
 
 void Scheduler::abort(RequestId id, const Status& status, TimePoint now) {
@@ -106,24 +117,24 @@ void Scheduler::abort_all(const Status& status, TimePoint now) {
 void Scheduler::expire(TimePoint now) {
   while (!expiries_.empty() && expiries_.begin()->first <= now) {
     const auto [expiry, id] = *expiries_.begin();
-    if (expiry == sequences_.at(id).request.deadline) {
+    const Sequence& sequence = sequences_.at(id);
+    if (expiry == sequence.request.deadline) {
       abort(id, deadline_exceeded("the request's deadline passed"), now);
     } else {
-      abort(id, queue_timeout(config_.max_queue_time), now);
+      sequence.lane->jammed = true;
+      abort(id, queue_timeout(sequence.max_queue_time), now);
     }
   }
 }
 
-int32_t Scheduler::commit(const StepResult& result, TimePoint now) {
+StepRecord Scheduler::commit(const StepResult& result, TimePoint now) {
   TAKT_CHECK(!flights_.empty());
-  const std::vector<Part>& parts = flights_.front();
+  const Flight& flight = flights_.front();
   events_.reserve(events_.size() + result.samples.size());
 
-  int32_t tokens = 0;
   auto sample = result.samples.begin();
-  for (const Part& part : parts) {
+  for (const Part& part : flight.parts) {
     Sequence& sequence = *part.sequence;
-    tokens += part.tokens;
     sequence.committed += part.tokens;
     --sequence.steps_in_flight;
     TAKT_CHECK(part.samples <= result.samples.end() - sample);
@@ -132,13 +143,19 @@ int32_t Scheduler::commit(const StepResult& result, TimePoint now) {
     if (sequence.state != State::kRunning) release_if_unnamed(sequence, now);
   }
   TAKT_CHECK(sample == result.samples.end());
+
+  StepRecord record = flight.record;
+  record.started_at = std::max(record.planned_at, last_finished_at_);
+  record.finished_at = last_finished_at_ = result.finished_at;
+  cost_.observe(flight.shape, record.finished_at - record.started_at);
+  targets_.after_step(config_, cost_);
   flights_.pop_front();
-  return tokens;
+  return record;
 }
 
 void Scheduler::abandon_steps(TimePoint now) {
-  for (const std::vector<Part>& parts : flights_) {
-    for (const Part& part : parts) {
+  for (const Flight& flight : flights_) {
+    for (const Part& part : flight.parts) {
       TAKT_CHECK(part.sequence->state == State::kEnded);
       --part.sequence->steps_in_flight;
       release_if_unnamed(*part.sequence, now);
@@ -164,6 +181,8 @@ void Scheduler::accept(Sequence& sequence, const SampleResult& sample, TimePoint
     emit(sequence, at, report<Scored>(sample, sequence.request.sampling));
     return;
   }
+  if (position == sequence.prompt_length) sequence.first_token_at = at;
+  sequence.last_token_at = at;
   sequence.tokens.push_back(sample.token);
   auto generated = report<Generated>(sample, sequence.request.sampling);
   const FinishReason finish = generated.finish = finish_reason(sequence);
@@ -174,7 +193,7 @@ void Scheduler::accept(Sequence& sequence, const SampleResult& sample, TimePoint
 // Finishing, aborting and preempting all come to this: the sequence is planned no more. Work is
 // never taken back out of a step, so its blocks stay until release_if_unnamed().
 void Scheduler::stop(Sequence& sequence, State state) {
-  if (sequence.state == State::kWaiting) waiting_.erase(&sequence);
+  backlog_.erase(sequence);
   if (sequence.state == State::kRunning) {
     running_.erase(std::ranges::lower_bound(running_, &sequence, ByRank{}));
   }
@@ -186,18 +205,31 @@ void Scheduler::release_if_unnamed(Sequence& sequence, TimePoint now) {
   if (sequence.steps_in_flight > 0) return;
   tables_.release(sequence);
   if (sequence.state == State::kPreempted) {
-    enqueue(sequence);
+    enqueue(sequence, now);
     return;
   }
   emit(sequence, now, Released{});
+  backlog_.close_share(sequence);
   const RequestId id = sequence.request.id;
   sequences_.erase(id);
 }
 
-void Scheduler::enqueue(Sequence& sequence) {
+void Scheduler::preempt_last(TimePoint now) {
+  Sequence& victim = *running_.back();
+  emit(victim, now, Preempted{});
+  stop(victim, State::kPreempted);
+  release_if_unnamed(victim, now);
+}
+
+void Scheduler::enqueue(Sequence& sequence, TimePoint now) {
+  if (backlog_.work().seats == 0) admissions_.start(now);
   sequence.state = State::kWaiting;
-  sequence.order = policy_.order(sequence);
-  waiting_.insert(&sequence);
+  backlog_.insert(sequence);
+  recount_cached(sequence);
+}
+
+void Scheduler::recount_cached(Sequence& sequence) {
+  backlog_.set_position(sequence, tables_.count_cached(sequence));
 }
 
 void Scheduler::set_expiry(Sequence& sequence, TimePoint expiry) {

@@ -18,11 +18,11 @@ namespace takt {
 namespace {
 
 const EngineConfig kConfig = {.scheduler = {.num_blocks = 24,
-                                                .block_size = 4,
-                                                .max_num_seqs = 4,
-                                                .max_num_batched_tokens = 32},
-                                  .max_num_waiting_reqs = 4,
-                                  .max_num_waiting_tokens = 10'000};
+                                            .block_size = 4,
+                                            .max_num_seqs = 4,
+                                            .max_num_batched_tokens = 32},
+                              .max_num_waiting_reqs = 4,
+                              .max_num_waiting_tokens = 10'000};
 
 Request make_request(RequestId id, int32_t prompt_length, int32_t max_tokens) {
   return {.id = id,
@@ -139,6 +139,16 @@ TEST_P(EngineTest, TheListenerMayCallTheEngine) {
   engine_.reset();
   EXPECT_EQ(recorder_.histories[1].status.code(), StatusCode::kCancelled);
   EXPECT_EQ(recorder_.histories[1].output.tokens.size(), 1U);
+}
+
+TEST_P(EngineTest, AnIdleEngineTakesANewConfig) {
+  engine_ = std::make_unique<Engine>(kConfig, oracle_, recorder_);
+  EXPECT_FALSE(engine_->stats().targets.itl.has_value());
+  EngineConfig config = kConfig;
+  config.scheduler.itl_target = std::chrono::seconds(1);
+  engine_->reconfigure(config);
+  while (!engine_->stats().targets.itl) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  EXPECT_EQ(engine_->stats().targets.itl, std::chrono::seconds(1));
 }
 
 constexpr int kClients = 4;

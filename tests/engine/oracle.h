@@ -39,6 +39,9 @@ class Oracle : public Backend {
   void launch(const Step& step) override;
   Status collect(StepResult& result) override;
 
+  // For the steps launched from now on.
+  void set_limits(const SchedulerConfig& config) { config_ = config; }
+
   // Launched and not yet collected, oldest first.
   const std::deque<Step>& in_flight() const { return in_flight_; }
 

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <iterator>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "tests/engine/oracle.h"
@@ -294,6 +295,53 @@ TEST_P(PipelineTest, ThePredictedWaitGrowsWhileTheQueueStandsStill) {
   rig.submit(rig.request(1, 1, 8, 5));
   rig.now += std::chrono::seconds(3);
   EXPECT_EQ(rig.pipeline.stats().predicted_queue_delay, std::chrono::seconds(3));
+}
+
+TEST_P(PipelineTest, ATenantHitsItsOwnPrefixAndNobodyElses) {
+  Rig rig(roomy_config(), GetParam());
+  RequestId id = 0;
+  for (const auto& [tenant, cached] :
+       {std::pair(1, 0), {1, 32}, {2, 0}, {0, 0}, {257, 0}, {2, 32}}) {
+    Request request = rig.request(++id, 7, 40, 2);
+    request.tenant = tenant;
+    rig.submit(request);
+    rig.run_to_idle();
+    EXPECT_EQ(rig.history(id).cached_tokens, cached) << id;
+  }
+}
+
+TEST_P(PipelineTest, ALowerMaxNumSeqsHoldsFromTheNextStepAndLosesNothing) {
+  EngineConfig config = roomy_config();
+  Rig rig(config, GetParam());
+  for (RequestId id = 1; id <= 6; ++id) rig.submit(rig.request(id, id, 10, 40));
+  rig.run_steps(20);
+  ASSERT_EQ(rig.pipeline.stats().running, 4);
+
+  config.scheduler.max_num_seqs = 1;
+  config.max_num_waiting_reqs = 1;
+  rig.pipeline.reconfigure(config);
+  rig.oracle.set_limits(config.scheduler);
+  EXPECT_EQ(rig.pipeline.submit({rig.request(7, 7, 10, 1)}).code(), StatusCode::kResourceExhausted);
+  rig.pipeline.advance();
+  EXPECT_EQ(rig.pipeline.stats().running, 1);
+  rig.run_to_idle();
+  for (RequestId id = 1; id <= 6; ++id) {
+    EXPECT_TRUE(rig.gave_solo_output(rig.request(id, id, 10, 40)));
+    EXPECT_EQ(rig.history(id).resumptions, id >= 2 && id <= 4 ? 1 : 0);
+  }
+}
+
+TEST_P(PipelineTest, AStallCountsFromTheLastStepOrTheFirstRequest) {
+  Rig rig(roomy_config(), GetParam());
+  rig.now += std::chrono::hours(1);
+  EXPECT_EQ(rig.pipeline.stats().stalled_for, Duration::zero());
+  rig.submit(rig.request(1, 1, 8, 50));
+  rig.now += std::chrono::seconds(3);
+  rig.submit(rig.request(2, 2, 8, 5));
+  EXPECT_EQ(rig.pipeline.stats().stalled_for, std::chrono::seconds(3));
+  rig.run_steps(10);
+  rig.now += std::chrono::seconds(2);
+  EXPECT_EQ(rig.pipeline.stats().stalled_for, std::chrono::seconds(2));
 }
 
 TEST(Pipeline, EventsComePromptlyWhenLaunchDoesTheComputing) {

@@ -11,10 +11,15 @@ void Recorder::on_events(std::vector<Event> events) {
 }
 
 void Recorder::on_step(const StepRecord& step) {
-  const int32_t tokens = step.tokens;
   require(fault.ok(), "no step follows a fault");
+  require(step.planned_at <= step.started_at && step.started_at <= step.finished_at,
+          "a step is planned, starts and finishes");
+  require(step.decode_tokens <= step.sequences && step.sequences <= step.tokens &&
+              step.predicted_decodes <= step.predicted,
+          "a step's decodes are part of it");
+  require((step.waiting == 0) == (step.block == QueueBlock::kNone), "a queue has a cause");
   ++steps;
-  step_tokens += tokens;
+  step_tokens += step.tokens;
 }
 
 void Recorder::on_fault(const Status& status) {
@@ -54,8 +59,10 @@ void Recorder::record(const Event& event) {
     require(history.output.tokens.empty(), "the prompt is scored before the first token");
     history.output.scores.push_back({.token = scored->token, .logprob = scored->logprob});
     for (const TokenLogprob& top : scored->top) history.output.scores.push_back(top);
+  } else if (std::holds_alternative<Resumed>(event.what)) {
+    require(++history.resumptions == history.preemptions, "Resumed follows Preempted");
   } else {
-    ++history.preemptions;
+    require(history.preemptions++ == history.resumptions, "only what runs is preempted");
   }
 }
 

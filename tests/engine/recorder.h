@@ -18,6 +18,7 @@ struct History {
   Output output;
   std::vector<TimePoint> token_times;
   int32_t preemptions = 0;
+  int32_t resumptions = 0;
   FinishReason finish = FinishReason::kNone;
   Status status;  // of Aborted
   std::optional<TimePoint> released_at;

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <chrono>
 #include <iterator>
-#include <span>
+#include <memory>
+#include <optional>
 #include <utility>
 
 #include "tests/engine/oracle.h"
@@ -13,32 +14,64 @@ namespace {
 
 using std::chrono::milliseconds;
 
-// Stands for any policy to come: ranks that ignore arrival and change on preemption, and a budget
-// that changes with every step.
+// Stands for any policy to come: an order and a budget that change with every step.
 constexpr Policy kErratic = {
-    .order =
-        [](const Sequence& sequence) {
-          return static_cast<int64_t>(mix_bits((sequence.arrival * 1000) + sequence.known()) % 4);
-        },
     .budget =
-        [](const SchedulerConfig& config, std::span<const Sequence* const> running, TimePoint now) {
-          if (running.empty()) return config.max_num_batched_tokens;
-          return Dice(now.time_since_epoch().count()).roll(1, config.max_num_batched_tokens);
+        [](const Outlook& outlook) {
+          if (outlook.running == 0) return Budget{};
+          Dice dice(outlook.start.time_since_epoch().count());
+          return Budget{.tokens = dice.roll(outlook.streams.empty() ? 1 : 0, 40),
+                        .seats = dice.roll(0, 3),
+                        .time = milliseconds(dice.roll(0, 9))};
+        },
+    .order =
+        [](const Outlook& outlook, const Budget& /*budget*/) {
+          Dice dice(outlook.start.time_since_epoch().count() + 1);
+          Order order;
+          for (Sequence* sequence : outlook.backlog.by_rank()) {
+            const int32_t at = dice.roll(0, static_cast<int32_t>(order.turns.size()));
+            order.turns.insert(order.turns.begin() + at, {.sequence = sequence});
+          }
+          order.turns.resize(dice.roll(1, static_cast<int32_t>(order.turns.size())));
+          return order;
         },
 };
+
+// Wrong, since every step takes a tick or two, so the cost model is always being corrected.
+class SteepCost : public StepCost {
+ public:
+  Duration predict(const StepShape& shape) const override {
+    return std::chrono::microseconds(500 + (200 * shape.tokens) + (2 * shape.chunk_pairs));
+  }
+};
+
+void draw_live_limits(Dice& dice, EngineConfig& config) {
+  const auto target = [&](int32_t odds, int32_t longest_ms) -> std::optional<Duration> {
+    if (!dice.one_in(odds)) return std::nullopt;
+    return std::chrono::microseconds(dice.roll(100, longest_ms * 1000));
+  };
+  SchedulerConfig& scheduler = config.scheduler;
+  scheduler.max_num_seqs = dice.roll(1, 8);
+  scheduler.max_num_batched_tokens = dice.one_in(4) ? dice.roll(1, 4) : dice.roll(5, 40);
+  scheduler.enable_chunked_prefill = !dice.one_in(4);
+  scheduler.max_queue_time = dice.one_in(5) ? milliseconds(dice.roll(1, 80)) : Duration::max();
+  scheduler.policy = dice.one_in(3) ? SchedulingPolicy::kFcfs : SchedulingPolicy::kTargets;
+  if (dice.one_in(8)) scheduler.policy = SchedulingPolicy::kStatic;
+  scheduler.ttft_target = target(2, dice.one_in(2) ? 3 : 40);
+  scheduler.itl_target = target(2, 5);
+  scheduler.tpot_target = target(5, 4);
+  config.max_num_waiting_reqs = dice.one_in(4) ? dice.roll(0, 4) : 100;
+  config.max_num_waiting_tokens = dice.one_in(4) ? dice.roll(0, 40) : 10'000;
+}
 
 EngineConfig draw_config(Dice& dice) {
   EngineConfig config;
   SchedulerConfig& scheduler = config.scheduler;
   scheduler.block_size = dice.one_in(8) ? 16 : dice.roll(1, 5);
   scheduler.num_blocks = dice.roll(1, 72 / scheduler.block_size);
-  scheduler.max_num_seqs = dice.roll(1, 8);
-  scheduler.max_num_batched_tokens = dice.one_in(4) ? dice.roll(1, 4) : dice.roll(5, 40);
-  scheduler.enable_chunked_prefill = !dice.one_in(4);
   scheduler.enable_prefix_caching = !dice.one_in(5);
-  if (dice.one_in(5)) scheduler.max_queue_time = milliseconds(dice.roll(1, 80));
-  config.max_num_waiting_reqs = dice.one_in(4) ? dice.roll(0, 4) : 100;
-  config.max_num_waiting_tokens = dice.one_in(4) ? dice.roll(0, 40) : 10'000;
+  if (!dice.one_in(4)) config.cost = std::make_shared<SteepCost>();
+  draw_live_limits(dice, config);
   return config;
 }
 
@@ -68,7 +101,11 @@ Request draw_request(Dice& dice, const SchedulerConfig& config, int32_t tick,
   request.prompt_logprobs = request.sampling.logprobs >= 0 && dice.one_in(5);
   for (int32_t n = dice.roll(0, 2); n > 0; --n) request.stop_tokens.push_back(token());
   if (dice.one_in(3)) request.logit_bias.push_back({.token = token(), .bias = 0.25F});
+  if (dice.one_in(4)) request.priority = dice.roll(-1, 1);
+  if (dice.one_in(4)) request.tenant = dice.roll(1, 2);
+  request.tenant_weight = 1 + request.tenant;
   request.queued_at = time_of(tick);
+  request.arrived_at = time_of(tick - dice.roll(0, 3));
   if (dice.one_in(8)) request.deadline = time_of(tick + dice.roll(0, 60));
   return request;
 }
@@ -103,8 +140,12 @@ Scenario draw_scenario(Dice& dice) {
   Scenario scenario;
   scenario.config = draw_config(dice);
   scenario.depth = dice.roll(1, 2);
-  scenario.fcfs = !dice.one_in(4);
-  if (!scenario.fcfs) scenario.policy = kErratic;
+  if (dice.one_in(6)) scenario.own_policy = kErratic;
+  for (int32_t tick = 0, n = dice.one_in(3) ? dice.roll(1, 6) : 0; n > 0; --n) {
+    tick += dice.roll(0, 40);
+    scenario.reconfigurations.push_back({.tick = tick, .config = scenario.config});
+    draw_live_limits(dice, scenario.reconfigurations.back().config);
+  }
   draw_workload(dice, scenario);
   if (dice.one_in(4)) scenario.sample_failure_odds = dice.roll(5, 50);
   if (dice.one_in(10)) scenario.fault_tick = dice.roll(0, 100);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "takt/core/request.h"
@@ -38,11 +39,15 @@ struct Scenario {
     int32_t tick = 0;
     RequestId id = 0;
   };
+  struct Reconfiguration {
+    int32_t tick = 0;
+    EngineConfig config;
+  };
 
   EngineConfig config;
   int depth = 1;
-  bool fcfs = true;
-  Policy policy = kFcfs;
+  std::optional<Policy> own_policy;  // in place of the config's
+  std::vector<Reconfiguration> reconfigurations;
   std::vector<Submission> submissions;  // by tick
   std::vector<Cancel> cancels;
   int32_t sample_failure_odds = 0;  // one in this many, or none

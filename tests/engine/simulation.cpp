@@ -1,6 +1,7 @@
 #include "tests/engine/simulation.h"
 
 #include <algorithm>
+#include <chrono>
 #include <iterator>
 #include <optional>
 #include <set>
@@ -25,6 +26,7 @@ constexpr int32_t kMaxTicks = 20'000;  // the longest scenarios take a few thous
 struct Client {
   const Request* request = nullptr;
   Output expected;
+  std::optional<Duration> max_queue_time;  // in force when the scheduler took it
   bool cancelled = false;
   std::optional<int64_t> doomed_after_steps;  // when it was cancelled or its time ran out
   std::vector<BlockId> failed_blocks;         // its table when a sample of it failed
@@ -39,7 +41,8 @@ class Simulation {
         limits_(scenario_.config.scheduler),
         oracle_(limits_, scenario_.depth, [this] { return now(); }),
         pipeline_(
-            scenario_.config, oracle_, recorder_, [this] { return now(); }, scenario_.policy) {
+            scenario_.config, oracle_, recorder_, [this] { return now(); }, scenario_.own_policy),
+        writers_(limits_.num_blocks) {
     oracle_.on_launch = [this](const Step& step) { check_step(step); };
     oracle_.on_collect = [this] { return maybe_fault(); };
     oracle_.fails = [this](const Step& step, const Sample& sample) {
@@ -58,8 +61,10 @@ class Simulation {
       for (; next != scenario_.submissions.end() && next->tick == tick_; ++next) submit(*next);
       send_cancels();
       check_stats();
+      reconfigure();
       busy = transition();
       check_blocks();
+      check_backlog();
       check_clients();
     }
     require(live_.empty() && oracle_.in_flight().empty(), "every request is released at the end");
@@ -82,8 +87,27 @@ class Simulation {
     return entry == sequences.end() ? nullptr : &entry->second;
   }
 
+  bool follows(SchedulingPolicy policy) const {
+    return !scenario_.own_policy && limits_.policy == policy;
+  }
+
+  void reconfigure() {
+    reconfigured_ = false;
+    for (const auto& [tick, config] : scenario_.reconfigurations) {
+      if (tick != tick_) continue;
+      count("a change of policy with a backlog",
+            config.scheduler.policy != limits_.policy && !pipeline_.scheduler().backlog().empty());
+      pipeline_.reconfigure(config);
+      scenario_.config = config;
+      limits_ = config.scheduler;
+      oracle_.set_limits(limits_);
+      reconfigured_ = true;
+    }
+  }
+
   bool transition() {
     for (auto& [id, client] : live_) {
+      if (!client.max_queue_time) client.max_queue_time = limits_.max_queue_time;
       const bool doomed = client.cancelled || is_late(id) || waited_too_long(id);
       if (doomed && !client.doomed_after_steps) client.doomed_after_steps = recorder_.steps;
     }
@@ -97,8 +121,16 @@ class Simulation {
   bool is_late(RequestId id) { return now() >= live_.at(id).request->deadline; }
 
   bool waited_too_long(RequestId id) {
-    return !history(id).scheduled_at &&
-           now() - live_.at(id).request->queued_at >= limits_.max_queue_time;
+    const Client& client = live_.at(id);
+    return !history(id).scheduled_at && now() - client.request->queued_at >= client.max_queue_time;
+  }
+
+  // At the first chance to plan, which is the next transition at the latest.
+  bool may_be_refused_early(RequestId id) {
+    const Client& client = live_.at(id);
+    return follows(SchedulingPolicy::kTargets) && !history(id).scheduled_at &&
+           now() - client.request->queued_at <= std::chrono::milliseconds(1) &&
+           (client.request->deadline != kNever || client.max_queue_time != Duration::max());
   }
 
   StatusCode expected_answer(const std::vector<Request>& requests) {
@@ -206,12 +238,17 @@ class Simulation {
     check_turns(step);
   }
 
-  // Under fcfs a running sequence with work to do misses a step only for want of blocks.
+  // Under every policy, a decode misses a step only for want of blocks, or of room under a limit.
   void check_turns(const Step& step) {
-    int64_t due = 0;
+    std::set<RequestId> drawing;
+    for (const Sample& sample : step.samples) drawing.insert(sample.sampling.seed);
+    bool missed = false;
+    int32_t half_done = 0;
     for (const auto& [id, held] : pipeline_.scheduler().sequences()) {
       if (held.state != State::kRunning) continue;
-      due += held.last_sample_planned() ? 0 : 1;
+      const bool prefilled = held.planned >= held.known();
+      missed = missed || (prefilled && !held.last_sample_planned() && !drawing.contains(id));
+      half_done += prefilled ? 0 : 1;
       if (!preempted_.contains(id)) continue;
       preempted_.erase(id);
       count("preempted blocks come back as a hit", held.committed > 0);
@@ -220,13 +257,11 @@ class Simulation {
       count("recomputation is split with chunking off",
             !limits_.enable_chunked_prefill && held.planned < held.known());
     }
-    for (const Sample& sample : step.samples) {
-      const bool draws = sample.forced == kNoToken;
-      due += draws && sequence(sample.sampling.seed)->last_sample_planned() ? 1 : 0;
-    }
-    if (!scenario_.fcfs) return;
-    const bool missed = due > std::ssize(step.segments);
-    require(!missed || pipeline_.scheduler().pool().num_free() == 0, "no decode loses its turn");
+    require(!missed || pipeline_.scheduler().pool().num_free() == 0 ||
+                std::ssize(step.tokens) == limits_.max_num_batched_tokens,
+            "no decode loses its turn");
+    count("a prompt passes one that is half done",
+          follows(SchedulingPolicy::kTargets) && half_done > 1);
     count("a sequence waits for a release", missed);
   }
 
@@ -255,22 +290,42 @@ class Simulation {
     require(limits_.enable_prefix_caching || cached == 0, "caching can be turned off");
     const bool scored = client.request->prompt_logprobs;
     require(!scored || cached == 0, "a prompt to be scored takes no hit");
-    require(limits_.enable_chunked_prefill || scored || sequence(id)->planned == prompt,
+    const bool outgrown =
+        !limits_.enable_chunked_prefill && prompt > limits_.max_num_batched_tokens;
+    require(limits_.enable_chunked_prefill || scored || outgrown || sequence(id)->planned == prompt,
             "without chunking a prompt runs whole");
-    require(!scenario_.fcfs || id > last_scheduled_, "fcfs starts requests in order");
-    last_scheduled_ = id;
+    count("a prompt outgrows the step while it waits", outgrown);
+    for (int32_t i = 0; i < cached / limits_.block_size; ++i) {
+      require(writers_[sequence(id)->blocks[i]] == client.request->tenant,
+              "tenants share no prefix");
+    }
+    bool passed = false;
+    for (const auto& [other_id, other] : pipeline_.scheduler().sequences()) {
+      passed = passed || (other.state == State::kWaiting && outranks(other_id, id));
+    }
+    require(!passed || scenario_.own_policy || follows(SchedulingPolicy::kTargets),
+            "fcfs and static start requests by priority, then in order");
+    count("a request starts out of rank", passed && follows(SchedulingPolicy::kTargets));
     count("prefix hit", cached > 0);
     count("hit of all but the last token", cached > 0 && cached == prompt - 1);
   }
 
+  bool outranks(RequestId a, RequestId b) const {
+    return std::pair(sequence(a)->request.priority, a) <
+           std::pair(sequence(b)->request.priority, b);
+  }
+
   void check_preempted(RequestId id) {
     preempted_.insert(id);
+    count("preempted by a lower max_num_seqs",
+          reconfigured_ && pipeline_.scheduler().pool().num_free() > limits_.num_blocks / 2);
+    if (reconfigured_) return;  // this transition may have ended it, or those that outranked it
     const Sequence& victim = *sequence(id);
     bool outranked = false;
     for (const auto& [other_id, other] : pipeline_.scheduler().sequences()) {
       if (other.state != State::kRunning) continue;
       outranked = true;
-      require(!scenario_.fcfs || other_id < id, "the victim is the youngest");
+      require(outranks(other_id, id), "the victim is the youngest of the worst priority");
     }
     require(outranked, "the top rank is never preempted");
     count("victim released at once", victim.state == State::kWaiting);
@@ -285,14 +340,16 @@ class Simulation {
     const bool justified =
         (code == StatusCode::kCancelled && client.cancelled) ||
         (code == StatusCode::kDeadlineExceeded && is_late(id)) ||
-        (code == StatusCode::kResourceExhausted && waited_too_long(id)) ||
+        (code == StatusCode::kResourceExhausted &&
+         (waited_too_long(id) || may_be_refused_early(id))) ||
         (code == StatusCode::kInternal && (faulted_ || !client.failed_blocks.empty())) ||
         (code == StatusCode::kUnavailable && tick_ == scenario_.shutdown_tick);
     require(justified, "a request is aborted only for a cause of its own");
     const bool started = history(id).scheduled_at.has_value();
     count("deadline while queued", code == StatusCode::kDeadlineExceeded && !started);
     count("deadline while running", code == StatusCode::kDeadlineExceeded && started);
-    count("too long in the queue", code == StatusCode::kResourceExhausted);
+    count("too long in the queue", code == StatusCode::kResourceExhausted && waited_too_long(id));
+    count("refused early", code == StatusCode::kResourceExhausted && !waited_too_long(id));
   }
 
   void check_released(RequestId id) {
@@ -325,7 +382,7 @@ class Simulation {
     std::vector<TokenId> tokens = client.request->prompt;
     std::ranges::copy(client.expected.tokens, std::back_inserter(tokens));
     const size_t size = limits_.block_size;
-    BlockHash hash = root_hash(0);
+    BlockHash hash = root_hash(client.request->tenant);
     for (size_t i = 0; i < std::min(client.failed_blocks.size(), tokens.size() / size); ++i) {
       hash = hasher_.hash(hash, std::span(tokens).subspan(i * size, size));
       require(pipeline_.scheduler().pool().find(hash) != client.failed_blocks[i],
@@ -363,7 +420,10 @@ class Simulation {
       require(held.state == State::kWaiting || held.state == State::kRunning ||
                   held.steps_in_flight > 0,
               "a stopped sequence is freed once no step names it");
-      for (const BlockId block : held.blocks) ++holders[block];
+      for (const BlockId block : held.blocks) {
+        ++holders[block];
+        writers_[block] = held.request.tenant;
+      }
     }
     const BlockPool& pool = pipeline_.scheduler().pool();
     for (BlockId block = 0; block < limits_.num_blocks; ++block) {
@@ -376,6 +436,33 @@ class Simulation {
       }
     }
     count("block with several holders", std::ranges::max(holders) > 1);
+  }
+
+  void check_backlog() {
+    const Backlog& backlog = pipeline_.scheduler().backlog();
+    Work total;
+    size_t members = 0;
+    for (const auto& [key, lane] : backlog.lanes()) {
+      Work work;
+      for (const Sequence* member : lane.hopeful) work += member->work;
+      for (const Sequence* member : lane.set_aside) work += member->work;
+      require(work == lane.work && work.tokens > 0, "a lane's work is that of its members");
+      total += work;
+      members += lane.hopeful.size() + lane.set_aside.size();
+      count("a prompt is set aside",
+            !lane.set_aside.empty() && !(*lane.set_aside.rbegin())->scheduled);
+      count("a jammed lane", lane.jammed);
+    }
+    int64_t waiting = 0;
+    size_t unplanned = 0;
+    for (const auto& [id, held] : pipeline_.scheduler().sequences()) {
+      waiting += held.state == State::kWaiting ? 1 : 0;
+      unplanned += held.lane != nullptr ? 1 : 0;
+    }
+    require(total == backlog.work() && total.seats == waiting && members == unplanned &&
+                members == backlog.by_rank().size(),
+            "the backlog is its lanes, and holds all that waits");
+    count("impossible targets", pipeline_.stats().targets.impossible);
   }
 
   void check_clients() {
@@ -395,11 +482,12 @@ class Simulation {
   Oracle oracle_;
   Recorder recorder_;
   Pipeline pipeline_;
+  std::vector<int32_t> writers_;  // the tenant that held each block last
   BlockHasher hasher_;
   std::map<RequestId, Client> live_;  // accepted and not yet released
   std::set<RequestId> preempted_;     // and not yet running again
-  RequestId last_scheduled_ = 0;
   int64_t launched_tokens_ = 0;
+  bool reconfigured_ = false;  // in this tick
   bool closed_ = false;
   bool faulted_ = false;
   uint64_t trace_ = 0;

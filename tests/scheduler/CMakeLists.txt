@@ -1,1 +1,1 @@
-takt_test(scheduler SOURCES scheduler_test.cpp LIBRARIES takt_scheduler)
+takt_test(scheduler SOURCES online_cost_test.cpp scheduler_test.cpp LIBRARIES takt_scheduler)

@@ -17,10 +17,13 @@ constexpr SchedulerConfig kConfig = {
     .num_blocks = 64, .block_size = 4, .max_num_seqs = 4, .max_num_batched_tokens = 10};
 
 // The prompt is the id, repeated.
-void add(Scheduler& scheduler, RequestId id, int32_t prompt_length, int32_t max_tokens) {
+void add(Scheduler& scheduler, RequestId id, int32_t prompt_length, int32_t max_tokens,
+         int32_t priority = 0) {
   scheduler.add({.id = id,
                  .prompt = std::vector<TokenId>(prompt_length, static_cast<TokenId>(id)),
-                 .max_tokens = max_tokens});
+                 .max_tokens = max_tokens,
+                 .priority = priority},
+                kNow);
 }
 
 // Each segment as POSITION+TOKENS, with a star if it draws a token.
@@ -101,7 +104,8 @@ TEST(Scheduler, AScoredPromptTakesTheSamplesThatAreLeftAndNoCachedBlock) {
     scheduler.add({.id = 2,
                    .prompt = std::vector<TokenId>(9, 1),
                    .sampling = {.logprobs = 0},
-                   .prompt_logprobs = true});
+                   .prompt_logprobs = true},
+                  kNow);
     add(scheduler, 3, 2, 1);
     EXPECT_EQ(run_step(scheduler), "9+1* 0+3");
     EXPECT_EQ(run_step(scheduler), "10+1* 3+3");
@@ -156,14 +160,90 @@ TEST(Scheduler, WaitsForALastTokenRatherThanPreempt) {
 }
 
 TEST(Scheduler, APolicySetsTheOrderAndTheBudget) {
-  const Policy shortest_first = {
-      .order = [](const Sequence& sequence) { return int64_t{sequence.known()}; },
-      .budget = [](const SchedulerConfig&, std::span<const Sequence* const>,
-                   TimePoint) { return 5; }};
-  Scheduler scheduler(kConfig, shortest_first);
+  const Policy newest_first = {.budget = [](const Outlook&) { return Budget{.tokens = 5}; },
+                               .order =
+                                   [](const Outlook& outlook, const Budget&) {
+                                     Order order;
+                                     for (Sequence* sequence : outlook.backlog.by_rank()) {
+                                       order.turns.insert(order.turns.begin(),
+                                                          {.sequence = sequence});
+                                     }
+                                     return order;
+                                   }};
+  Scheduler scheduler(kConfig, nullptr, newest_first);
   add(scheduler, 1, 20, 1);
   add(scheduler, 2, 2, 1);
   EXPECT_EQ(run_step(scheduler), "0+2* 0+3");
+}
+
+TEST(Scheduler, ABetterPriorityPassesTheQueueAndAHalfDonePromptButNoDecode) {
+  Scheduler scheduler(kConfig);
+  add(scheduler, 1, 2, 9, /*priority=*/5);
+  add(scheduler, 2, 20, 1, /*priority=*/5);
+  add(scheduler, 3, 3, 1, /*priority=*/5);
+  EXPECT_EQ(run_step(scheduler), "0+2* 0+8");
+  add(scheduler, 4, 12, 1, /*priority=*/-1);
+  EXPECT_EQ(run_step(scheduler), "2+1* 0+9");
+  EXPECT_EQ(run_step(scheduler), "3+1* 9+3* 8+6");
+}
+
+TEST(Scheduler, AStaticBatchTakesNobodyInUntilItsLastSequenceEnds) {
+  SchedulerConfig config = kConfig;
+  config.policy = SchedulingPolicy::kStatic;
+  config.max_num_seqs = 3;
+  Scheduler scheduler(config);
+  add(scheduler, 1, 10, 1);
+  add(scheduler, 2, 4, 3);
+  add(scheduler, 3, 2, 1);
+  add(scheduler, 4, 5, 2);
+  EXPECT_EQ(run_step(scheduler), "0+10*");
+  // The first left before the second began, so the next three make a batch.
+  EXPECT_EQ(run_step(scheduler), "0+4* 0+2* 0+4");
+  add(scheduler, 5, 1, 1);
+  EXPECT_EQ(run_step(scheduler), "4+1* 4+1*");
+  EXPECT_EQ(run_step(scheduler), "5+1* 5+1*");
+  EXPECT_EQ(run_step(scheduler), "0+1*");
+}
+
+TEST(Scheduler, AStaticBatchOutgrowsOneStepButNotItsSeats) {
+  SchedulerConfig config = kConfig;
+  config.policy = SchedulingPolicy::kStatic;
+  config.max_num_seqs = 3;
+  Scheduler scheduler(config);
+  add(scheduler, 1, 2, 3);
+  add(scheduler, 2, 8, 1);
+  add(scheduler, 3, 3, 1);
+  add(scheduler, 4, 4, 1);
+  EXPECT_EQ(run_step(scheduler), "0+2* 0+8*");
+  EXPECT_EQ(run_step(scheduler), "2+1* 0+3*");
+  EXPECT_EQ(run_step(scheduler), "3+1*");
+  EXPECT_EQ(run_step(scheduler), "0+4*");
+}
+
+TEST(Scheduler, ARecordSaysWhatAStepHeldAndWhatStoppedTheQueue) {
+  const auto second_step = [](const SchedulerConfig& config, int32_t prompt_length) {
+    Scheduler scheduler(config);
+    add(scheduler, 1, 3, 4);
+    run_step(scheduler);
+    add(scheduler, 2, prompt_length, 1);
+    add(scheduler, 3, 2, 1);
+    Step step;
+    EXPECT_TRUE(scheduler.plan(kNow, step));
+    return scheduler.commit({.samples = std::vector<SampleResult>(step.samples.size())}, kNow);
+  };
+  const StepRecord record = second_step(kConfig, 20);
+  EXPECT_EQ(record.tokens, 10);
+  EXPECT_EQ(record.decode_tokens, 1);
+  EXPECT_EQ(record.sequences, 2);
+  EXPECT_EQ(record.waiting, 1);
+  EXPECT_EQ(record.kv_cache_usage, 6.0 / 64);
+  EXPECT_GE(record.predicted, record.predicted_decodes);
+  EXPECT_EQ(record.block, QueueBlock::kBudget);
+  EXPECT_EQ(second_step(kConfig, 2).block, QueueBlock::kNone);
+  EXPECT_EQ(second_step(kConfig, 256).block, QueueBlock::kMemory);
+  SchedulerConfig two_seats = kConfig;
+  two_seats.max_num_seqs = 2;
+  EXPECT_EQ(second_step(two_seats, 2).block, QueueBlock::kSlots);
 }
 
 }  // namespace

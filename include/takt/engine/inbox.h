@@ -11,8 +11,9 @@
 #include "takt/core/event.h"
 #include "takt/core/request.h"
 #include "takt/core/status.h"
-#include "takt/engine/queue_pace.h"
 #include "takt/engine/types.h"
+#include "takt/scheduler/queue_pace.h"
+#include "takt/scheduler/scheduler.h"
 
 namespace takt {
 
@@ -37,13 +38,14 @@ class Inbox {
   // Refuses all later submissions with the first reason given, and ends wait().
   void close(const Status& reason);
 
-  // Blocks until some request is not yet released (true) or the inbox is closed (false).
+  // Blocks until there is a request not yet released or a new config (true), or the inbox is
+  // closed.
   bool wait();
 
   Mail take();
 
   // Brings the counts up to date with a transition of the scheduler.
-  void record(std::span<const Event> events, int32_t running, double kv_cache_usage);
+  void record(std::span<const Event> events, const Scheduler& scheduler);
   void record_step(TimePoint now);
 
  private:
@@ -69,6 +71,8 @@ class Inbox {
   int64_t queued_tokens_ = 0;
   int32_t running_ = 0;
   double kv_cache_usage_ = 0;
+  EffectiveTargets targets_;
+  Duration backlog_time_{};
   QueuePace pace_;
   TimePoint progress_at_;  // the last step finished, or work came to an idle engine
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "takt/core/backend.h"
@@ -19,7 +20,8 @@ namespace takt {
 class Pipeline {
  public:
   Pipeline(const EngineConfig& config, Backend& backend, EngineListener& listener,
-           std::function<TimePoint()> clock = Clock::now, const Policy& policy = kFcfs);
+           std::function<TimePoint()> clock = Clock::now,
+           std::optional<Policy> policy = std::nullopt);
 
   // For any thread; Engine describes them.
   Status submit(std::vector<Request> requests);

@@ -22,6 +22,10 @@ class BlockTables {
   // logits are needed: its last, or one that is still to score the next.
   std::vector<BlockId> find_prefix(Sequence& sequence);
 
+  // The tokens that find_prefix() is likely to cover. It goes on from the last count, so it takes
+  // two look-ups when nothing has changed.
+  int32_t count_cached(Sequence& sequence);
+
   // Gives a waiting sequence `prefix` and new blocks for the rest of its tokens, and starts its
   // counters after the prefix. Does nothing unless that leaves `headroom` blocks free.
   bool assign(Sequence& sequence, std::vector<BlockId> prefix, int32_t headroom);
@@ -40,6 +44,7 @@ class BlockTables {
   void release(Sequence& sequence);
 
  private:
+  int32_t most_cached_blocks(const Sequence& sequence) const;
   const BlockHash& hash_of(Sequence& sequence, int32_t block);
 
   int32_t block_size_;

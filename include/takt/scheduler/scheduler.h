@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <memory>
+#include <optional>
 #include <set>
 #include <utility>
 #include <vector>
@@ -12,10 +14,14 @@
 #include "takt/core/status.h"
 #include "takt/core/step.h"
 #include "takt/core/time.h"
+#include "takt/cost/online_cost.h"
+#include "takt/scheduler/backlog.h"
 #include "takt/scheduler/block_tables.h"
 #include "takt/scheduler/config.h"
 #include "takt/scheduler/policy.h"
+#include "takt/scheduler/queue_pace.h"
 #include "takt/scheduler/sequence.h"
+#include "takt/scheduler/target_tracker.h"
 
 namespace takt {
 
@@ -26,13 +32,15 @@ Status check_fits(const SchedulerConfig& config, const Request& request);
 // randomness: the same calls give the same steps and events.
 class Scheduler {
  public:
-  explicit Scheduler(const SchedulerConfig& config, const Policy& policy = kFcfs);
+  // `cost` is the first guess at step costs, and may be null. `policy` overrides the config's.
+  explicit Scheduler(const SchedulerConfig& config, std::shared_ptr<const StepCost> cost = nullptr,
+                     std::optional<Policy> policy = std::nullopt);
 
   // The pool and enable_prefix_caching must be as they were.
   void reconfigure(const SchedulerConfig& config, TimePoint now);
 
   // The request must have passed check_fits(), and its id must not be in use.
-  void add(Request request);
+  void add(Request request, TimePoint now);
 
   // These leave alone a sequence that is unknown or has ended.
   void abort(RequestId id, const Status& status, TimePoint now);
@@ -42,11 +50,12 @@ class Scheduler {
   void expire(TimePoint now);
 
   // Fills `step`, which is then in flight, or returns false if there is nothing to compute until
-  // the next commit. At most one earlier step may be in flight.
+  // the next commit. At most one earlier step may be in flight. A request that is new since the
+  // last call is aborted here if it could not start in time.
   bool plan(TimePoint now, Step& step);
 
-  // Takes the result of the oldest step in flight, and returns how many tokens it computed.
-  int32_t commit(const StepResult& result, TimePoint now);
+  // Takes the result of the oldest step in flight.
+  StepRecord commit(const StepResult& result, TimePoint now);
 
   // Gives up the steps in flight after a fault. Every sequence must have been aborted.
   void abandon_steps(TimePoint now);
@@ -57,6 +66,12 @@ class Scheduler {
   int32_t num_running() const { return static_cast<int32_t>(running_.size()); }
   const std::map<RequestId, Sequence>& sequences() const { return sequences_; }
   const BlockPool& pool() const { return tables_.pool(); }
+  const Backlog& backlog() const { return backlog_; }
+  const EffectiveTargets& targets() const { return targets_.effective(); }
+  double kv_cache_usage() const { return 1.0 * pool().num_held() / config_.num_blocks; }
+
+  // How long the backlog's prefill should take; 0 under a policy that predicts no pace.
+  Duration backlog_time() const;
 
  private:
   // What a step in flight does for one sequence.
@@ -66,35 +81,58 @@ class Scheduler {
     int32_t samples;
   };
 
+  struct Flight {
+    std::vector<Part> parts;
+    StepShape shape;
+    StepRecord record;
+  };
+
   // A step being planned.
   struct Draft {
     Step& step;
     TimePoint now;
-    int32_t budget;   // tokens left
+    TimePoint start;
+    int32_t tokens;   // left
     int32_t samples;  // left too; only scoring runs out of them before it runs out of sequences
+    int32_t seats = INT32_MAX;
+    Duration time = Duration::max();
+    StepShape shape;
     std::vector<Part> parts;
-    bool short_of_blocks = false;  // so nothing is admitted
-    bool awaits_release = false;   // so no more victims are chosen
+    std::vector<Sequence*> half_done;  // running, with prefill left
+    bool short_of_blocks = false;      // so nothing more is admitted
+    bool awaits_release = false;       // so no more victims are chosen
 
-    bool full() const { return budget == 0 || samples == 0; }
+    bool full() const { return tokens == 0 || samples == 0; }
   };
 
-  struct ByRank {
-    bool operator()(const Sequence* a, const Sequence* b) const {
-      return std::pair(a->order, a->arrival) < std::pair(b->order, b->arrival);
-    }
-  };
-
-  void continue_running(Draft& draft);
-  bool make_room(Sequence& sequence, int32_t tokens, Draft& draft);
+  // plan.cpp
+  TimePoint next_start(TimePoint now) const;
+  QueueBlock why_queue_stopped(const Draft& draft) const;
+  void plan_decodes(Draft& draft);
+  bool make_room(Sequence& sequence, Draft& draft);
   bool release_is_coming() const;
-  bool admit_next(Draft& draft);
+  void plan_prefill(Draft& draft);
+  Order ask_policy(Draft& draft);
+  int32_t tokens_in_time(int32_t position, int32_t most, const Draft& draft) const;
+  void continue_prefill(const Turn& turn, Draft& draft);
+  bool admit(const Turn& turn, Draft& draft);
+  void start_running(Sequence& sequence, TimePoint now);
+  void add_prefill(const Turn& turn, int32_t tokens, Draft& draft);
   void add_segment(Sequence& sequence, int32_t tokens, Draft& draft);
 
+  // refuse.cpp
+  double seconds_for(const Work& work) const;
+  double seconds_in_lane(const Lane& lane, const Work& work) const;
+  Status check_can_start(const Sequence& sequence, const Order& order, TimePoint now) const;
+  bool refuse_newcomers(Order& order, TimePoint now);
+
+  // scheduler.cpp
   void accept(Sequence& sequence, const SampleResult& sample, TimePoint at);
   void stop(Sequence& sequence, Sequence::State state);
   void release_if_unnamed(Sequence& sequence, TimePoint now);
-  void enqueue(Sequence& sequence);
+  void preempt_last(TimePoint now);
+  void enqueue(Sequence& sequence, TimePoint now);
+  void recount_cached(Sequence& sequence);
   void set_expiry(Sequence& sequence, TimePoint expiry);
 
   template <typename What>
@@ -106,15 +144,27 @@ class Scheduler {
   }
 
   SchedulerConfig config_;
-  Policy policy_;
+  std::optional<Policy> own_policy_;
+  OnlineCost cost_;
+  TargetTracker targets_;
   BlockTables tables_;
   std::map<RequestId, Sequence> sequences_;
-  std::set<Sequence*, ByRank> waiting_;
-  std::vector<Sequence*> running_;  // by rank
+  Backlog backlog_;
+  std::vector<Sequence*> running_;    // by rank
+  std::vector<RequestId> newcomers_;  // added since the policy was last asked
   std::set<std::pair<TimePoint, RequestId>> expiries_;
-  std::deque<std::vector<Part>> flights_;  // oldest first
+  std::deque<Flight> flights_;  // oldest first
   std::vector<Event> events_;
+  std::vector<Stream> streams_;  // of the step being planned
   int64_t arrivals_ = 0;
+  int64_t steps_ = 0;
+  int32_t admitted_ = 0;  // since nothing was running; it stops counting at max_num_seqs
+
+  // What the steps so far tell of the next.
+  TimePoint last_finished_at_ = TimePoint::min();
+  QueueBlock last_block_ = QueueBlock::kNone;
+  Pace pace_;
+  QueuePace admissions_;
 };
 
 }  // namespace takt

@@ -12,6 +12,27 @@
 
 namespace takt {
 
+struct Lane;
+struct Share;
+
+// Prefill that is still to be planned.
+struct Work {
+  int64_t seats = 0;  // sequences that have to be admitted for it
+  int64_t tokens = 0;
+  int64_t pairs = 0;  // of a query and a key
+
+  void operator+=(const Work& more) {
+    seats += more.seats;
+    tokens += more.tokens;
+    pairs += more.pairs;
+  }
+  Work operator-(const Work& less) const {
+    return {
+        .seats = seats - less.seats, .tokens = tokens - less.tokens, .pairs = pairs - less.pairs};
+  }
+  bool operator==(const Work&) const = default;
+};
+
 // A request inside the scheduler. Steps close the gap between `planned` and length(), whether
 // the tokens in it are prompt, output to be computed again, or the one token just drawn.
 struct Sequence {
@@ -51,7 +72,7 @@ struct Sequence {
   std::vector<LogitBias> early_biases;  // in force until min_tokens: they also ban the stop tokens
 
   int64_t arrival;            // counts the requests before it
-  int64_t order = 0;          // the policy's
+  Duration max_queue_time{};  // the limit when it came
   TimePoint expiry = kNever;  // the deadline, or the end of max_queue_time if that comes first
   State state = State::kWaiting;
   bool scheduled = false;  // has been in a step
@@ -62,6 +83,17 @@ struct Sequence {
   int32_t steps_in_flight = 0;
   int32_t samples_in_flight = 0;
   int32_t newest_sample = 0;  // into the samples of the newest step that has one for it
+
+  TimePoint first_token_at;
+  TimePoint last_token_at;
+  Share* share = nullptr;
+
+  // Its place in the backlog. A running sequence with no lane is decoding.
+  Lane* lane = nullptr;
+  TimePoint since;  // what its age counts from
+  Work work;
+  int32_t cached_blocks = 0;  // that it would start with, when they were last counted
+  int64_t last_step = -1;     // the newest with prefill for it
 
   std::vector<BlockId> blocks;
   std::vector<BlockHash> hashes;  // of its leading full blocks, computed when first needed

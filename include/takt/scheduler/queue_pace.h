@@ -28,6 +28,9 @@ class QueuePace {
     return queued == 0 ? Duration::zero() : std::max(queued * mean_, now - moved_at_);
   }
 
+  // The mean time at the head, or 0 while it rests on too few requests to refuse one by.
+  Duration settled_mean() const { return samples_ >= kWindow / 4 ? mean_ : Duration::zero(); }
+
  private:
   // The mean is plain up to this many requests, and then exponential with this memory.
   static constexpr int32_t kWindow = 32;

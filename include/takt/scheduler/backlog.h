@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "takt/scheduler/sequence.h"
+
+namespace takt {
+
+// The order of preemption, last first, and under fcfs of service.
+struct ByRank {
+  bool operator()(const Sequence* a, const Sequence* b) const {
+    return std::pair(a->request.priority, a->arrival) < std::pair(b->request.priority, b->arrival);
+  }
+};
+
+// Every first token has the same target, so this is also the order of their deadlines.
+struct ByAge {
+  bool operator()(const Sequence* a, const Sequence* b) const {
+    return std::pair(a->since, a->arrival) < std::pair(b->since, b->arrival);
+  }
+};
+
+// A tenant's account. It lasts while the tenant has sequences.
+struct Share {
+  double weight = 1;
+  double tokens = 0;  // prompt and output, over the weight; only differences mean anything
+  int32_t sequences = 0;
+  int32_t lanes = 0;
+};
+
+// The backlog of one tenant at one priority. It is never empty.
+struct Lane {
+  int32_t priority = 0;
+  Share* share = nullptr;
+  std::set<Sequence*, ByAge> hopeful;
+  std::set<Sequence*, ByAge> set_aside;  // no longer expected to meet the TTFT target
+  Work work;
+  int64_t last_step = -1;  // the newest to give it tokens
+  // One of its requests ran out of max_queue_time, and since then none that was set aside has
+  // started in half of it.
+  bool jammed = false;
+};
+
+// The sequences with prefill to plan, whether they wait or run, and what each tenant has had.
+class Backlog {
+ public:
+  using Lanes = std::map<std::pair<int32_t, int32_t>, Lane>;  // by priority and tenant
+
+  const std::set<Sequence*, ByRank>& by_rank() const { return by_rank_; }
+  const Lanes& lanes() const { return lanes_; }
+  const Work& work() const { return work_; }
+  bool empty() const { return by_rank_.empty(); }
+
+  // These two bracket a sequence's life.
+  void open_share(Sequence& sequence);
+  void close_share(const Sequence& sequence);
+
+  void insert(Sequence& sequence);
+  void erase(Sequence& sequence);  // if it is there
+
+  // Records that its prefill is left from `position` on.
+  void set_position(Sequence& sequence, int32_t position);
+
+  static void set_aside(Sequence& sequence);
+
+ private:
+  void join_contest(Share& share);
+  void set_work(Sequence& sequence, const Work& work);
+
+  std::set<Sequence*, ByRank> by_rank_;
+  Lanes lanes_;
+  std::map<int32_t, Share> shares_;
+  Work work_;
+};
+
+}  // namespace takt
