@@ -46,16 +46,16 @@ std::string escape_url_segment(std::string_view text) {
   return take(curl_easy_escape(nullptr, text.data(), static_cast<int>(text.size())));
 }
 
-std::string HttpReply::header(const std::string& name) const {
+std::string HubReply::header(const std::string& name) const {
   const auto found = headers.find(name);
   return found == headers.end() ? std::string() : found->second;
 }
 
 // One request's state, which libcurl's callbacks share.
 struct HttpClient::Exchange {
-  const HttpRequest& request;
+  const HubRequest& request;
   CURL* easy;
-  HttpReply reply;
+  HubReply reply;
   Status fault;  // why a callback ended the transfer
   TimePoint heard_at = Clock::now();
   size_t discarded_bytes = 0;
@@ -98,7 +98,7 @@ HttpClient::HttpClient(const HubEnvironment& environment, Watcher& watcher)
 }
 
 void HttpClient::configure(void* easy, Exchange& exchange) const {
-  const HttpRequest& request = exchange.request;
+  const HubRequest& request = exchange.request;
   curl_easy_setopt(easy, CURLOPT_URL, request.url.c_str());
   curl_easy_setopt(easy, CURLOPT_PROTOCOLS_STR, "http,https");
   curl_easy_setopt(easy, CURLOPT_USERAGENT, "takt");
@@ -147,7 +147,7 @@ Status HttpClient::run(Exchange& exchange) {
   }
 }
 
-Result<HttpReply> HttpClient::send(const HttpRequest& request) {
+Result<HubReply> HttpClient::send(const HubRequest& request) {
   const Owned<CURL> easy(curl_easy_init(), curl_easy_cleanup);
   TAKT_CHECK(easy != nullptr);
   Exchange exchange{.request = request, .easy = easy.get()};

@@ -19,7 +19,7 @@ std::string origin_of(const std::string& url);
 
 std::string escape_url_segment(std::string_view text);
 
-struct HttpReply {
+struct HubReply {
   long status = 0;
   std::map<std::string, std::string> headers;  // names in lower case
   std::string redirect;                        // absolute; empty unless this is one
@@ -29,10 +29,10 @@ struct HttpReply {
   std::string header(const std::string& name) const;  // empty when absent
 };
 
-struct HttpRequest {
+struct HubRequest {
   std::string url;
   // Hears the body of a successful reply, whose headers are complete. Without it this is a HEAD.
-  std::function<Status(const HttpReply&, std::string_view)> on_body;
+  std::function<Status(const HubReply&, std::string_view)> on_body;
   int64_t offset = 0;
   TimePoint deadline = kNever;
 };
@@ -44,7 +44,7 @@ class HttpClient {
   HttpClient(const HubEnvironment& environment, Watcher& watcher);
 
   // kUnavailable is a fault that another try might get past.
-  Result<HttpReply> send(const HttpRequest& request);
+  Result<HubReply> send(const HubRequest& request);
 
   bool is_endpoint(const std::string& origin) const { return origin == endpoint_origin_; }
 

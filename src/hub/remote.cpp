@@ -28,7 +28,7 @@ std::string bare_etag(std::string etag) {
 
 // The hub describes a file in its redirect, since a CDN's own etag is not the file's hash. So the
 // first reply to give a fact is believed.
-void learn(const HttpReply& reply, RemoteFile& file) {
+void learn(const HubReply& reply, RemoteFile& file) {
   if (file.commit.empty()) file.commit = reply.header("x-repo-commit");
   if (file.etag.empty()) file.etag = bare_etag(reply.header("x-linked-etag"));
   if (file.size < 0) file.size = parse_count(reply.header("x-linked-size"));
@@ -38,7 +38,7 @@ void learn(const HttpReply& reply, RemoteFile& file) {
 }
 
 // Makes the writer stand where the reply's body begins.
-Status align(const HttpReply& reply, BlobWriter& writer) {
+Status align(const HubReply& reply, BlobWriter& writer) {
   if (reply.status == 200) return writer.restart();
   if (reply.header("content-range")
           .starts_with("bytes " + std::to_string(writer.written()) + "-")) {
@@ -62,10 +62,10 @@ std::string RemoteModel::url_of(const std::string& revision, const std::string& 
 }
 
 // Follows redirects to their end, or until a reply is `enough`.
-Result<HttpReply> RemoteModel::follow(HttpRequest request,
-                                      const std::function<bool(const HttpReply&)>& enough) {
+Result<HubReply> RemoteModel::follow(HubRequest request,
+                                     const std::function<bool(const HubReply&)>& enough) {
   for (int hop = 0; hop <= kMaxRedirects; ++hop) {
-    TAKT_ASSIGN_OR_RETURN(HttpReply reply, http_.send(request));
+    TAKT_ASSIGN_OR_RETURN(HubReply reply, http_.send(request));
     if (enough(reply) || reply.redirect.empty()) return reply;
     const std::string target = origin_of(reply.redirect);
     const bool plain = target.starts_with("http://") && reply.origin.starts_with("http://");
@@ -78,7 +78,7 @@ Result<HttpReply> RemoteModel::follow(HttpRequest request,
   return invalid_argument("the hub redirects in a loop. Check HF_ENDPOINT");
 }
 
-Status RemoteModel::refusal(const HttpReply& reply) {
+Status RemoteModel::refusal(const HubReply& reply) {
   const std::string code = reply.header("x-error-code");
   const std::string answer = reply.origin + " answered " + std::to_string(reply.status);
   const bool has_token = !environment_.token.empty();
@@ -117,13 +117,13 @@ Status RemoteModel::pause_before_retry(const Status& fault, int failures) {
   return watcher_.sleep(asked.value_or(std::chrono::milliseconds(125) * (1 << failures)));
 }
 
-Result<RemoteFile> RemoteModel::describe_once(const HttpRequest& request, const std::string& name) {
+Result<RemoteFile> RemoteModel::describe_once(const HubRequest& request, const std::string& name) {
   RemoteFile file{.name = name};
-  const auto described = [&file](const HttpReply& reply) {
+  const auto described = [&file](const HubReply& reply) {
     learn(reply, file);
     return !file.commit.empty() && !file.etag.empty() && file.size >= 0;
   };
-  TAKT_ASSIGN_OR_RETURN(const HttpReply reply, follow(request, described));
+  TAKT_ASSIGN_OR_RETURN(const HubReply reply, follow(request, described));
   const std::string code = reply.header("x-error-code");
   if (reply.status == 404 && (code.empty() || code == "EntryNotFound")) {
     using enum RemoteFile::Presence;
@@ -142,7 +142,7 @@ Result<RemoteFile> RemoteModel::describe_once(const HttpRequest& request, const 
 Result<RemoteFile> RemoteModel::describe(const std::string& revision, const std::string& name,
                                          TimePoint deadline) {
   watcher_.begin(name, 0);
-  const HttpRequest request{.url = url_of(revision, name), .deadline = deadline};
+  const HubRequest request{.url = url_of(revision, name), .deadline = deadline};
   for (int failures = 1;; ++failures) {
     Result<RemoteFile> file = describe_once(request, name);
     if (file.ok() || deadline != kNever) return file;
@@ -152,16 +152,16 @@ Result<RemoteFile> RemoteModel::describe(const std::string& revision, const std:
 
 Status RemoteModel::download_once(const RemoteFile& file, BlobWriter& writer) {
   bool aligned = false;
-  const auto on_body = [&](const HttpReply& reply, std::string_view bytes) {
+  const auto on_body = [&](const HubReply& reply, std::string_view bytes) {
     if (!std::exchange(aligned, true)) TAKT_RETURN_IF_ERROR(align(reply, writer));
     TAKT_RETURN_IF_ERROR(writer.append(bytes));
     watcher_.set_done(writer.written());
     return Status();
   };
-  const HttpRequest request{
+  const HubRequest request{
       .url = url_of(file.commit, file.name), .on_body = on_body, .offset = writer.written()};
-  TAKT_ASSIGN_OR_RETURN(const HttpReply reply,
-                        follow(request, [](const HttpReply& /*reply*/) { return false; }));
+  TAKT_ASSIGN_OR_RETURN(const HubReply reply,
+                        follow(request, [](const HubReply& /*reply*/) { return false; }));
   if (!reply.succeeded()) return refusal(reply);
   return writer.is_full() ? Status() : unavailable(reply.origin + " sent only part of the file");
 }

@@ -43,11 +43,10 @@ class RemoteModel {
 
  private:
   std::string url_of(const std::string& revision, const std::string& name) const;
-  Result<RemoteFile> describe_once(const HttpRequest& request, const std::string& name);
+  Result<RemoteFile> describe_once(const HubRequest& request, const std::string& name);
   Status download_once(const RemoteFile& file, BlobWriter& writer);
-  Result<HttpReply> follow(HttpRequest request,
-                           const std::function<bool(const HttpReply&)>& enough);
-  Status refusal(const HttpReply& reply);
+  Result<HubReply> follow(HubRequest request, const std::function<bool(const HubReply&)>& enough);
+  Status refusal(const HubReply& reply);
   Status pause_before_retry(const Status& fault, int failures);
 
   const HubEnvironment& environment_;
