@@ -4,15 +4,19 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <limits>
 
 #include "logging.h"
 #include "progress_bar.h"
 #include "signals.h"
+#include "simulation.h"
+#include "sizing.h"
 #include "takt/backend/cpu/cpu_ops.h"
+#include "takt/backend/sim/sim_backend.h"
+#include "takt/cost/kernel_cost.h"
 #include "takt/hub/hub.h"
 #include "takt/model/checkpoint.h"
 #include "takt/model/config.h"
+#include "takt/model/model.h"
 
 #ifdef TAKT_HAS_CUDA
 #include "takt/backend/cuda/cuda_ops.h"
@@ -91,19 +95,11 @@ bool is_dummy(const Settings& settings) {
   return settings.load_format == Settings::LoadFormat::kDummy;
 }
 
-Result<path> fetch(const Settings& settings) {
-  ProgressBar bar("downloading");
-  return resolve_model({.model = settings.model,
-                        .revision = settings.revision,
-                        .weights = !is_dummy(settings),
-                        .on_stale = warn_of_stale_model},
-                       shown_on(bar));
-}
-
-Result<std::unique_ptr<Tokenizer>> load_tokenizer(const path& folder, const Settings& settings) {
-  const path file = folder / "tokenizer.json";
+Result<std::unique_ptr<Tokenizer>> load_tokenizer(const std::optional<path>& folder, bool needed) {
   std::error_code error;
-  if (!is_dummy(settings) || std::filesystem::exists(file, error)) return Tokenizer::load(file);
+  if (folder && (needed || std::filesystem::exists(*folder / "tokenizer.json", error))) {
+    return Tokenizer::load(*folder / "tokenizer.json");
+  }
   spdlog::info("there is no tokenizer.json, so each byte is a token");
   return Tokenizer::bytes();
 }
@@ -147,52 +143,18 @@ Result<std::unique_ptr<Model>> load_weights(const path& folder, const ModelConfi
   return Model::load(config, *checkpoint, ops, shown_on(bar));
 }
 
-Result<OpsConfig> size_buffers(const ModelConfig& model, Device device, const Settings& settings) {
-  if (model.positions_without_window) {
-    spdlog::warn("the model's sliding window caps its context at {} tokens instead of {}",
-                 model.max_positions, *model.positions_without_window);
-  }
-  if (settings.max_model_len > model.max_positions) {
-    return invalid_argument(fmt::format("max-model-len is {}, but the model's context is {}",
-                                        *settings.max_model_len, model.max_positions));
-  }
-  OpsConfig config = ops_config(model);
-  config.block_size = settings.block_size_on(device);
-  config.max_sequences = settings.max_num_seqs;
-  config.max_positions = settings.max_model_len.value_or(model.max_positions);
-  config.max_tokens = settings.max_num_batched_tokens_on(device);
-  if (!settings.enable_chunked_prefill && !settings.max_num_batched_tokens) {
-    // Every prompt then has to fit one step.
-    config.max_tokens = std::max(config.max_tokens, config.max_positions);
-  }
-  return config;
-}
-
 // Returns how many blocks it has.
-Result<int32_t> allocate_cache(Ops& ops, const OpsConfig& config, const Settings& settings) {
+Result<int32_t> allocate_cache(Ops& ops, const OpsConfig& sizes, const Settings& settings) {
   int64_t bytes = settings.kv_cache_memory_bytes.value_or(0);
   if (bytes == 0) {
     TAKT_ASSIGN_OR_RETURN(bytes, ops.default_cache_bytes());
   }
-  const int64_t block_bytes = ops.cache_bytes_per_block();
-  // Slots are numbered in 32 bits.
-  const int64_t blocks = std::min<int64_t>(bytes / block_bytes,
-                                           std::numeric_limits<int32_t>::max() / config.block_size);
-  const int64_t needed =
-      (int64_t{settings.max_model_len.value_or(1)} + config.block_size - 1) / config.block_size;
-  if (blocks < needed) {
-    return invalid_argument(fmt::format(
-        "the KV cache has {} bytes, which hold {} tokens, but {} needs {} bytes; raise "
-        "kv-cache-memory-bytes",
-        bytes, blocks * config.block_size,
-        settings.max_model_len ? fmt::format("max-model-len {}", *settings.max_model_len)
-                               : "one block",
-        needed * block_bytes));
-  }
-  TAKT_RETURN_IF_ERROR(ops.allocate_cache(static_cast<int32_t>(blocks)));
-  spdlog::info("KV cache: {} tokens in blocks of {}, {:.1f} MiB", blocks * config.block_size,
-               config.block_size, static_cast<double>(blocks * block_bytes) / (1 << 20));
-  return static_cast<int32_t>(blocks);
+  TAKT_ASSIGN_OR_RETURN(const int32_t blocks,
+                        count_blocks(bytes, ops.cache_bytes_per_block(), sizes, settings));
+  TAKT_RETURN_IF_ERROR(ops.allocate_cache(blocks));
+  spdlog::info("KV cache: {} tokens in blocks of {}, {:.1f} MiB", blocks * sizes.block_size,
+               sizes.block_size, static_cast<double>(blocks * ops.cache_bytes_per_block()) / (1 << 20));
+  return blocks;
 }
 
 Sampling default_sampling(const GenerationDefaults& defaults) {
@@ -210,31 +172,57 @@ Sampling default_sampling(const GenerationDefaults& defaults) {
   return sampling;
 }
 
-EngineConfig engine_config(const OpsConfig& sizes, int32_t blocks, const Settings& settings) {
-  return {.scheduler = {.num_blocks = blocks,
-                        .block_size = sizes.block_size,
-                        .max_num_seqs = sizes.max_sequences,
-                        .max_num_batched_tokens = sizes.max_tokens,
-                        .enable_chunked_prefill = settings.enable_chunked_prefill,
-                        .enable_prefix_caching = settings.enable_prefix_caching,
-                        .max_queue_time = settings.max_queue_time},
-          .max_num_waiting_reqs = settings.max_num_waiting_reqs,
-          .max_num_waiting_tokens = settings.max_num_waiting_tokens};
+ServedModel describe(const LoadedModel& loaded, const ModelConfig& config, int32_t context,
+                     const GenerationDefaults& defaults, const Settings& settings) {
+  if (config.positions_without_window) {
+    spdlog::warn("the model's sliding window caps its context at {} tokens instead of {}",
+                 config.max_positions, *config.positions_without_window);
+  }
+  if (context < settings.max_model_len.value_or(config.max_positions)) {
+    spdlog::warn("max-model-len shrinks from the model's {} to {}, all that the KV cache holds",
+                 config.max_positions, context);
+  }
+  return {
+      .name = settings.served_model_name.value_or(settings.model),
+      .source = settings.model,
+      .tokenizer = loaded.tokenizer.get(),
+      .chat_template = loaded.chat_template.get(),
+      .vocabulary_size = config.vocabulary_size,
+      .max_model_len = context,
+      .max_output_tokens = settings.max_output_tokens,
+      .eos_tokens = all_eos_tokens(defaults.eos_tokens, *loaded.tokenizer, config.vocabulary_size),
+      .defaults = default_sampling(defaults)};
 }
 
-int32_t fit_context(const OpsConfig& sizes, int32_t blocks) {
-  const int32_t pool_tokens = blocks * sizes.block_size;
-  if (pool_tokens >= sizes.max_positions) return sizes.max_positions;
-  spdlog::warn("max-model-len shrinks from the model's {} to {}, all that the KV cache holds",
-               sizes.max_positions, pool_tokens);
-  return pool_tokens;
+// Scales the usual proportions of the device's kernels to a few timed steps.
+Status seed_cost(LoadedModel& loaded) {
+  Machine& machine = loaded.machine;
+  machine.rates = typical_cpu_rates();
+  if (loaded.device == Device::kCuda) {
+    TAKT_ASSIGN_OR_RETURN(const HardwareProfile h100, load_profile("h100-sxm"));
+    machine.rates = h100.kernels;
+  }
+  if (!machine.is_emulated) {
+    TAKT_ASSIGN_OR_RETURN(const auto steps, time_few_steps(*loaded.model, machine.limits));
+    machine.rates = scale_rates(machine.rates, machine.shape, steps);
+    spdlog::info("steps took {:.3g} ms for 1 token and {:.3g} ms for {}", 1e3 * steps[0].seconds,
+                 1e3 * steps.back().seconds, steps.back().shape.tokens);
+  }
+  loaded.engine.cost = std::make_shared<KernelCost>(machine.rates, machine.shape);
+  return {};
 }
 
-}  // namespace
+bool is_emulated([[maybe_unused]] Device device) {
+#ifdef TAKT_HAS_CUDA
+  if (device == Device::kCuda) {
+    const Result<std::string> name = find_cuda_device();
+    return name.ok() && name->starts_with("Emulated ");
+  }
+#endif
+  return false;
+}
 
-Result<LoadedModel> load_model(const Settings& settings) {
-  // What fails quickly comes before the weights.
-  TAKT_ASSIGN_OR_RETURN(const Device device, choose_device(settings.device));
+Status check_formats(Device device, const Settings& settings) {
   if (device == Device::kCpu && settings.quantization == Settings::Quantization::kFp8) {
     return invalid_argument("quantization: fp8 needs a Hopper GPU (sm_90), and the device is cpu");
   }
@@ -242,39 +230,109 @@ Result<LoadedModel> load_model(const Settings& settings) {
     return invalid_argument(
         "kv-cache-dtype: fp8 needs a GPU of sm_90 or later, and the device is cpu");
   }
-  TAKT_ASSIGN_OR_RETURN(const path folder, fetch(settings));
+  return {};
+}
+
+Result<LoadedModel> load_real(const Settings& settings) {
+  // What fails quickly comes before the weights.
+  TAKT_ASSIGN_OR_RETURN(const Device device, choose_device(settings.device));
+  TAKT_RETURN_IF_ERROR(check_formats(device, settings));
+  TAKT_ASSIGN_OR_RETURN(const path folder, fetch_model(settings, !is_dummy(settings)));
   TAKT_ASSIGN_OR_RETURN(const ModelConfig config, read_model_config(folder));
   TAKT_ASSIGN_OR_RETURN(const GenerationDefaults defaults,
                         read_generation_defaults(folder, config));
   TAKT_ASSIGN_OR_RETURN(const OpsConfig sizes, size_buffers(config, device, settings));
+  TAKT_ASSIGN_OR_RETURN(const ModelShape shape,
+                        shape_on(device == Device::kCuda, config, folder, settings));
 
-  LoadedModel loaded;
-  TAKT_ASSIGN_OR_RETURN(loaded.tokenizer, load_tokenizer(folder, settings));
+  LoadedModel loaded{.device = device};
+  TAKT_ASSIGN_OR_RETURN(loaded.tokenizer, load_tokenizer(folder, !is_dummy(settings)));
   TAKT_ASSIGN_OR_RETURN(const std::string chat_fault, load_chat_template(folder, settings, loaded));
   TAKT_ASSIGN_OR_RETURN(DeviceOps made, make_ops(device, config, sizes, settings));
   loaded.ops = std::move(made.ops);
   spdlog::info("loading {} on {}", folder.string(), loaded.ops->description());
-  TAKT_ASSIGN_OR_RETURN(loaded.model, load_weights(folder, config, *loaded.ops, settings));
+  TAKT_ASSIGN_OR_RETURN(auto model, load_weights(folder, config, *loaded.ops, settings));
   TAKT_ASSIGN_OR_RETURN(const int32_t blocks, allocate_cache(*loaded.ops, sizes, settings));
-  if (const Status recorded = loaded.model->record_pass(); !recorded.ok()) {
+  if (const Status recorded = model->record_pass(); !recorded.ok()) {
     spdlog::warn("small steps will be slower without graphs: {}", recorded.message());
   }
+  loaded.model = std::move(model);
 
-  loaded.engine = engine_config(sizes, blocks, settings);
-  loaded.served = {
-      .name = settings.served_model_name.value_or(settings.model),
-      .source = settings.model,
-      .device = device == Device::kCuda ? "cuda" : "cpu",
-      .tokenizer = loaded.tokenizer.get(),
-      .chat_template = loaded.chat_template.get(),
-      .chat_fault = chat_fault,
-      .vocabulary_size = config.vocabulary_size,
-      .max_model_len = fit_context(sizes, blocks),
-      .max_output_tokens = settings.max_output_tokens,
-      .eos_tokens = all_eos_tokens(defaults.eos_tokens, *loaded.tokenizer, config.vocabulary_size),
-      .defaults = default_sampling(defaults)};
+  loaded.engine = engine_config(sizes, blocks, device, settings);
+  loaded.served = describe(loaded, config, fit_context(sizes, blocks), defaults, settings);
+  loaded.served.device = device == Device::kCuda ? "cuda" : "cpu";
+  loaded.served.chat_fault = chat_fault;
   loaded.served.fallbacks = made.fallbacks;
+  loaded.machine = {.shape = shape,
+                    .limits = {.num_blocks = blocks,
+                               .block_size = sizes.block_size,
+                               .max_tokens = sizes.max_tokens,
+                               .max_sequences = sizes.max_sequences,
+                               .max_positions = sizes.max_positions,
+                               .vocabulary_size = sizes.vocabulary_size,
+                               .sampling = loaded.served.defaults},
+                    .is_emulated = is_emulated(device)};
+  TAKT_RETURN_IF_ERROR(seed_cost(loaded));
   return loaded;
+}
+
+Result<std::vector<TokenId>> filler_tokens(const ServedModel& served) {
+  TAKT_ASSIGN_OR_RETURN(
+      std::vector<TokenId> tokens,
+      served.tokenizer->encode(" This answer is simulated and no model wrote it.", false));
+  std::erase_if(tokens, [&](TokenId token) {
+    return token >= served.vocabulary_size || std::ranges::count(served.eos_tokens, token) > 0;
+  });
+  if (tokens.empty()) tokens.push_back(served.vocabulary_size - 1);
+  return tokens;
+}
+
+Result<LoadedModel> load_simulated(const Settings& settings) {
+  TAKT_ASSIGN_OR_RETURN(HardwareProfile hardware, load_profile(settings.hardware));
+  TAKT_ASSIGN_OR_RETURN(const Simulation simulation,
+                        find_simulation(settings, std::move(hardware),
+                                        [&] { return fetch_model(settings, false); }));
+  TAKT_ASSIGN_OR_RETURN(const plan::Replica replica, simulated_replica(simulation, settings, 1));
+  spdlog::warn("simulated: no model runs, answers are filler, and steps take what they would on {}",
+               simulation.hardware.name);
+  spdlog::info("the hardware profile is {}", simulation.hardware.evidence);
+  const SchedulerConfig& pool = replica.engine.scheduler;
+  spdlog::info("KV cache: {} tokens in blocks of {}", pool.num_blocks * pool.block_size,
+               pool.block_size);
+
+  LoadedModel loaded{.device = simulation.device(), .engine = replica.engine};
+  GenerationDefaults defaults;
+  std::string chat_fault = "the model has no chat template";
+  TAKT_ASSIGN_OR_RETURN(loaded.tokenizer, load_tokenizer(simulation.folder, false));
+  if (simulation.folder) {
+    TAKT_ASSIGN_OR_RETURN(defaults,
+                          read_generation_defaults(*simulation.folder, simulation.config));
+    TAKT_ASSIGN_OR_RETURN(chat_fault, load_chat_template(*simulation.folder, settings, loaded));
+  }
+  loaded.served = describe(loaded, simulation.config, replica.max_model_len, defaults, settings);
+  loaded.served.device = "sim";
+  loaded.served.chat_fault = chat_fault;
+  TAKT_ASSIGN_OR_RETURN(std::vector<TokenId> filler, filler_tokens(loaded.served));
+  loaded.model = std::make_unique<SimBackend>(SimConfig{.cost = replica.engine.cost,
+                                                        .depth = replica.depth,
+                                                        .vocabulary_size = replica.vocabulary_size,
+                                                        .filler = std::move(filler)});
+  return loaded;
+}
+
+}  // namespace
+
+Result<path> fetch_model(const Settings& settings, bool weights) {
+  ProgressBar bar("downloading");
+  return resolve_model({.model = settings.model,
+                        .revision = settings.revision,
+                        .weights = weights,
+                        .on_stale = warn_of_stale_model},
+                       shown_on(bar));
+}
+
+Result<LoadedModel> load_model(const Settings& settings) {
+  return settings.device == Device::kSim ? load_simulated(settings) : load_real(settings);
 }
 
 std::optional<int> run_if_child([[maybe_unused]] std::span<const std::string> arguments) {

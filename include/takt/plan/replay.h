@@ -1,0 +1,48 @@
+#pragma once
+
+// Runs a workload through the production engine loop and scheduler, on virtual time.
+
+#include <cstdint>
+#include <functional>
+
+#include "takt/core/status.h"
+#include "takt/engine/types.h"
+#include "takt/report/record.h"
+#include "takt/workload/workload.h"
+
+namespace takt::plan {
+
+// One server. Its steps take just what engine.cost says.
+struct Replica {
+  EngineConfig engine;
+  int depth = 2;
+  int32_t max_model_len = 0;
+  int32_t vocabulary_size = 0;
+};
+
+// Summed over the replicas. A step's decodes are charged what they would take alone, and its
+// prefill the rest.
+struct Usage {
+  int64_t steps = 0;
+  int64_t preemptions = 0;
+  double prefill_seconds = 0;
+  double decode_seconds = 0;
+  double kv_token_seconds = 0;  // slots held, times for how long
+};
+
+struct Replay {
+  report::Run run;  // a record for each item, in their order
+  Usage usage;
+  EffectiveTargets targets;  // the scheduler's
+};
+
+// From a request's arrival until the engine has it: transport and validation. So the next request
+// of a closed loop just misses the step after its last, as it does on a real server.
+inline constexpr Duration kTransit = std::chrono::microseconds(500);
+
+// Requests, or the users of a closed loop, are dealt to the replicas in turn. `progress` may be
+// empty, and hears the share of requests that have ended.
+Result<Replay> replay(const Replica& replica, const workload::Workload& workload,
+                      int32_t replicas = 1, const std::function<void(double)>& progress = {});
+
+}  // namespace takt::plan
