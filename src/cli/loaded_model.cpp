@@ -87,7 +87,9 @@ Result<DeviceOps> make_ops([[maybe_unused]] Device device,
   if (device == Device::kCuda) return make_checked_cuda_ops(model, config, settings);
 #endif
   DeviceOps made;
-  TAKT_ASSIGN_OR_RETURN(made.ops, make_cpu_ops(config, {.threads = settings.threads.value_or(0)}));
+  const CpuOptions options{.threads = settings.threads.value_or(0),
+                           .int8 = settings.quantization == Settings::Quantization::kInt8};
+  TAKT_ASSIGN_OR_RETURN(made.ops, make_cpu_ops(config, options));
   return made;
 }
 
@@ -95,11 +97,13 @@ bool is_dummy(const Settings& settings) {
   return settings.load_format == Settings::LoadFormat::kDummy;
 }
 
-Result<std::unique_ptr<Tokenizer>> load_tokenizer(const std::optional<path>& folder, bool needed) {
+bool has_tokenizer(const std::optional<path>& folder) {
   std::error_code error;
-  if (folder && (needed || std::filesystem::exists(*folder / "tokenizer.json", error))) {
-    return Tokenizer::load(*folder / "tokenizer.json");
-  }
+  return folder && std::filesystem::exists(*folder / "tokenizer.json", error);
+}
+
+Result<std::unique_ptr<Tokenizer>> load_tokenizer(const std::optional<path>& folder, bool needed) {
+  if (needed || has_tokenizer(folder)) return Tokenizer::load(*folder / "tokenizer.json");
   spdlog::info("there is no tokenizer.json, so each byte is a token");
   return Tokenizer::bytes();
 }
@@ -153,7 +157,8 @@ Result<int32_t> allocate_cache(Ops& ops, const OpsConfig& sizes, const Settings&
                         count_blocks(bytes, ops.cache_bytes_per_block(), sizes, settings));
   TAKT_RETURN_IF_ERROR(ops.allocate_cache(blocks));
   spdlog::info("KV cache: {} tokens in blocks of {}, {:.1f} MiB", blocks * sizes.block_size,
-               sizes.block_size, static_cast<double>(blocks * ops.cache_bytes_per_block()) / (1 << 20));
+               sizes.block_size,
+               static_cast<double>(blocks * ops.cache_bytes_per_block()) / (1 << 20));
   return blocks;
 }
 
@@ -223,6 +228,9 @@ bool is_emulated([[maybe_unused]] Device device) {
 }
 
 Status check_formats(Device device, const Settings& settings) {
+  if (device == Device::kCuda && settings.quantization == Settings::Quantization::kInt8) {
+    return invalid_argument("quantization: int8 is for the CPU, and the device is cuda; try fp8");
+  }
   if (device == Device::kCpu && settings.quantization == Settings::Quantization::kFp8) {
     return invalid_argument("quantization: fp8 needs a Hopper GPU (sm_90), and the device is cpu");
   }
@@ -243,7 +251,7 @@ Result<LoadedModel> load_real(const Settings& settings) {
                         read_generation_defaults(folder, config));
   TAKT_ASSIGN_OR_RETURN(const OpsConfig sizes, size_buffers(config, device, settings));
   TAKT_ASSIGN_OR_RETURN(const ModelShape shape,
-                        shape_on(device == Device::kCuda, config, folder, settings));
+                        shape_on(device == Device::kCuda, config, settings));
 
   LoadedModel loaded{.device = device};
   TAKT_ASSIGN_OR_RETURN(loaded.tokenizer, load_tokenizer(folder, !is_dummy(settings)));
@@ -287,11 +295,26 @@ Result<std::vector<TokenId>> filler_tokens(const ServedModel& served) {
   return tokens;
 }
 
+// A model that came without its tokenizer gets a stand-in for its template too.
+Result<std::string> load_simulated_template(const std::optional<path>& folder,
+                                            const Settings& settings, LoadedModel& loaded) {
+  if (settings.chat_template || has_tokenizer(folder)) {
+    const path files = folder ? *folder : path(*settings.chat_template).parent_path();
+    return load_chat_template(files, settings, loaded);
+  }
+  TAKT_ASSIGN_OR_RETURN(
+      loaded.chat_template,
+      ChatTemplate::from_text("{% for message in messages %}{{ message.role }}: "
+                              "{{ message.content }}\n{% endfor %}"
+                              "{% if add_generation_prompt %}assistant:{% endif %}"));
+  return "";
+}
+
 Result<LoadedModel> load_simulated(const Settings& settings) {
   TAKT_ASSIGN_OR_RETURN(HardwareProfile hardware, load_profile(settings.hardware));
-  TAKT_ASSIGN_OR_RETURN(const Simulation simulation,
-                        find_simulation(settings, std::move(hardware),
-                                        [&] { return fetch_model(settings, false); }));
+  TAKT_ASSIGN_OR_RETURN(
+      const Simulation simulation,
+      find_simulation(settings, std::move(hardware), [&] { return fetch_model(settings, false); }));
   TAKT_ASSIGN_OR_RETURN(const plan::Replica replica, simulated_replica(simulation, settings, 1));
   spdlog::warn("simulated: no model runs, answers are filler, and steps take what they would on {}",
                simulation.hardware.name);
@@ -302,13 +325,13 @@ Result<LoadedModel> load_simulated(const Settings& settings) {
 
   LoadedModel loaded{.device = simulation.device(), .engine = replica.engine};
   GenerationDefaults defaults;
-  std::string chat_fault = "the model has no chat template";
   TAKT_ASSIGN_OR_RETURN(loaded.tokenizer, load_tokenizer(simulation.folder, false));
   if (simulation.folder) {
     TAKT_ASSIGN_OR_RETURN(defaults,
                           read_generation_defaults(*simulation.folder, simulation.config));
-    TAKT_ASSIGN_OR_RETURN(chat_fault, load_chat_template(*simulation.folder, settings, loaded));
   }
+  TAKT_ASSIGN_OR_RETURN(const std::string chat_fault,
+                        load_simulated_template(simulation.folder, settings, loaded));
   loaded.served = describe(loaded, simulation.config, replica.max_model_len, defaults, settings);
   loaded.served.device = "sim";
   loaded.served.chat_fault = chat_fault;

@@ -16,18 +16,21 @@ std::string gigabytes(int64_t bytes) {
 
 }  // namespace
 
-Result<ModelShape> shape_on(bool gpu, const ModelConfig& config,
-                            const std::optional<std::filesystem::path>& folder,
-                            const Settings& settings) {
+Result<ModelShape> shape_on(bool gpu, const ModelConfig& config, const Settings& settings) {
   ModelShape shape = shape_of(config);
   shape.fp8_weights = settings.quantization == Settings::Quantization::kFp8;
+  shape.int8_weights = settings.quantization == Settings::Quantization::kInt8;
+  if (gpu && shape.int8_weights) {
+    return invalid_argument(
+        "quantization: int8 is for the CPU, and the hardware is a GPU; try fp8");
+  }
   shape.fp8_cache = settings.kv_cache_dtype == Settings::KvCacheDtype::kFp8;
   if (!gpu && (shape.fp8_weights || shape.fp8_cache)) {
     return invalid_argument(std::string(shape.fp8_weights ? "quantization" : "kv-cache-dtype") +
                             ": fp8 needs a GPU, and the hardware is a CPU");
   }
   // The CPU and cuBLAS widen an FP8 checkpoint as they load it.
-  if (gpu && folder && settings.gemm != Settings::Gemm::kCublas && is_stored_in_fp8(*folder)) {
+  if (gpu && config.stored_in_fp8 && settings.gemm != Settings::Gemm::kCublas) {
     shape.fp8_weights = true;
   }
   return shape;
@@ -50,8 +53,7 @@ Result<Simulation> find_simulation(const Settings& settings, HardwareProfile har
     found.folder = *folder;
     TAKT_ASSIGN_OR_RETURN(found.config, read_model_config(*folder));
   }
-  TAKT_ASSIGN_OR_RETURN(found.shape,
-                        shape_on(found.hardware.is_gpu, found.config, found.folder, settings));
+  TAKT_ASSIGN_OR_RETURN(found.shape, shape_on(found.hardware.is_gpu, found.config, settings));
   return found;
 }
 
@@ -81,11 +83,11 @@ Result<plan::Replica> simulated_replica(const Simulation& simulation, const Sett
       (int64_t{settings.max_model_len.value_or(1)} + sizes.block_size - 1) / sizes.block_size;
   const int64_t least = settings.kv_cache_memory_bytes.value_or(blocks_in_context * block_bytes);
   if (memory.weight_bytes + memory.buffer_bytes + least > room) {
-    return resource_exhausted(
-        "the model does not fit " + std::to_string(gpus) + " x " + simulation.hardware.name +
-        ": each would hold " + gigabytes(memory.weight_bytes) + " of weights, " +
-        gigabytes(memory.buffer_bytes) + " of buffers and at least " + gigabytes(least) +
-        " of KV cache in " + gigabytes(room));
+    return resource_exhausted("the model does not fit " + std::to_string(gpus) + " x " +
+                              simulation.hardware.name + ": each would hold " +
+                              gigabytes(memory.weight_bytes) + " of weights, " +
+                              gigabytes(memory.buffer_bytes) + " of buffers and at least " +
+                              gigabytes(least) + " of KV cache in " + gigabytes(room));
   }
   TAKT_ASSIGN_OR_RETURN(const int32_t blocks, count_blocks(bytes, block_bytes, sizes, settings));
   plan::Replica replica{.engine = engine_config(sizes, blocks, simulation.device(), settings),

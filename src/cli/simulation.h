@@ -29,9 +29,7 @@ struct Simulation {
 };
 
 // The number formats that `settings` and the checkpoint come to on a GPU or a CPU.
-Result<ModelShape> shape_on(bool gpu, const ModelConfig& config,
-                            const std::optional<std::filesystem::path>& folder,
-                            const Settings& settings);
+Result<ModelShape> shape_on(bool gpu, const ModelConfig& config, const Settings& settings);
 
 // A folder comes first, then a known name, and only then `fetch`.
 Result<Simulation> find_simulation(const Settings& settings, HardwareProfile hardware,

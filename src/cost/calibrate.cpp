@@ -117,9 +117,8 @@ class Survey {
 
   Result<std::vector<TimedStep>> run() {
     TAKT_RETURN_IF_ERROR(watch_.start());
-    TAKT_ASSIGN_OR_RETURN(const int32_t chunk, add_rising([](int32_t n) -> Probe {
-                            return {.tokens = n};
-                          }));
+    TAKT_ASSIGN_OR_RETURN(const int32_t chunk,
+                          add_rising([](int32_t n) -> Probe { return {.tokens = n}; }));
     TAKT_ASSIGN_OR_RETURN(const int32_t filled, fill_cache(chunk));
     TAKT_ASSIGN_OR_RETURN(const int32_t batch, add_rising([&](int32_t n) -> Probe {
                             return {.sequences = n, .position = std::min(filled / n, 64) - 1};

@@ -16,11 +16,10 @@ double slower_of(double a, double b) {
   return std::sqrt(std::sqrt((a * a * a * a) + (b * b * b * b)));
 }
 
-double gemm(const GemmRates& rates, bool fp8, double rows, double inputs, double outputs) {
+double gemm(const GemmRates& rates, double bytes_each, double rows, double inputs, double outputs) {
   const double weights = inputs * outputs;
   return rates.launch_seconds + (rows * inputs * rates.input_seconds) +
-         slower_of(weights * (fp8 ? 1 : 2) / rates.bytes_per_second,
-                   2 * rows * weights / rates.flops);
+         slower_of(weights * bytes_each / rates.bytes_per_second, 2 * rows * weights / rates.flops);
 }
 
 }  // namespace
@@ -37,9 +36,7 @@ KernelCost::KernelCost(const KernelRates& rates, const ModelShape& model, int32_
   all_reduce_ = *found;
 }
 
-Duration KernelCost::predict(const StepShape& shape) const {
-  return step_duration(seconds(shape));
-}
+Duration KernelCost::predict(const StepShape& shape) const { return step_duration(seconds(shape)); }
 
 double KernelCost::seconds(const StepShape& shape) const {
   if (shape.tokens == 0) return 0;
@@ -52,7 +49,7 @@ double KernelCost::seconds(const StepShape& shape) const {
 
 double KernelCost::matrices(double tokens) const {
   const auto product = [&](int64_t inputs, int64_t outputs) {
-    return gemm(layer_gemm_, model_.fp8_weights, tokens, inputs, outputs);
+    return gemm(layer_gemm_, model_.layer_weight_bytes(), tokens, inputs, outputs);
   };
   return product(model_.hidden_size, model_.qkv_width()) +
          product(model_.query_width(), model_.hidden_size) +
@@ -85,7 +82,8 @@ double KernelCost::element_wise(double tokens) const {
 double KernelCost::head(double samples) const {
   if (samples == 0) return 0;
   const double logit_bytes = samples * model_.vocabulary_size * 4;
-  return gemm(bf16_, false, samples, model_.hidden_size, model_.vocabulary_size) +
+  return gemm(bf16_, model_.table_weight_bytes(), samples, model_.hidden_size,
+              model_.vocabulary_size) +
          launch_seconds_ + (2 * logit_bytes / bf16_.bytes_per_second) + all_reduce(samples * 8);
 }
 

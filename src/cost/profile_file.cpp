@@ -72,6 +72,7 @@ void fields(auto& io, ModelShape& model) {
   io.number("vocabulary_size", model.vocabulary_size, kWidth);
   io.boolean("tied_embeddings", model.tied_embeddings);
   io.boolean("fp8_weights", model.fp8_weights);
+  io.boolean("int8_weights", model.int8_weights);
   io.boolean("fp8_cache", model.fp8_cache);
 }
 

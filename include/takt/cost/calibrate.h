@@ -1,6 +1,7 @@
 #pragma once
 
-// Times made-up steps on a real back end. They overwrite its KV cache, so no engine may be using it.
+// Times made-up steps on a real back end. They overwrite its KV cache, so no engine may be using
+// it.
 
 #include <cstdint>
 #include <functional>

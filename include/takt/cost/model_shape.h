@@ -15,7 +15,8 @@ struct ModelShape {
   int32_t head_size = 0;
   int32_t vocabulary_size = 0;
   bool tied_embeddings = false;
-  bool fp8_weights = false;  // the layers' matrices; the embedding and the head stay bf16
+  bool fp8_weights = false;   // the layers' matrices; the embedding and the head stay bf16
+  bool int8_weights = false;  // every matrix, with a 16-bit scale for each 32 weights
   bool fp8_cache = false;
 
   int64_t query_width() const { return int64_t{heads} * head_size; }
@@ -29,8 +30,11 @@ struct ModelShape {
   int64_t table_parameters() const { return head_parameters() * (tied_embeddings ? 1 : 2); }
   int64_t parameters() const { return layer_parameters() + table_parameters(); }
 
+  double table_weight_bytes() const { return int8_weights ? 1 + (2.0 / 32) : 2; }
+  double layer_weight_bytes() const { return fp8_weights ? 1 : table_weight_bytes(); }
   int64_t weight_bytes() const {
-    return (layer_parameters() * (fp8_weights ? 1 : 2)) + (table_parameters() * 2);
+    return static_cast<int64_t>((layer_parameters() * layer_weight_bytes()) +
+                                (table_parameters() * table_weight_bytes()));
   }
   int64_t kv_bytes_per_token() const {
     return int64_t{layers} * kv_heads * head_size * 2 * (fp8_cache ? 1 : 2);

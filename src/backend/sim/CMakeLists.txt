@@ -1,6 +1,1 @@
-find_package(nlohmann_json REQUIRED)
-
-takt_module(backend_sim
-  SOURCES memory.cpp models.cpp sim_backend.cpp
-  PUBLIC takt_cost takt_model
-  PRIVATE nlohmann_json::nlohmann_json)
+takt_module(backend_sim SOURCES memory.cpp models.cpp sim_backend.cpp PUBLIC takt_cost takt_model)

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <fstream>
-#include <nlohmann/json.hpp>
 
 namespace takt {
 namespace {
@@ -89,13 +87,6 @@ ModelShape shape_of(const ModelConfig& config) {
           .head_size = config.head_size,
           .vocabulary_size = config.vocabulary_size,
           .tied_embeddings = config.tied_embeddings};
-}
-
-bool is_stored_in_fp8(const std::filesystem::path& folder) {
-  std::ifstream file(folder / "config.json");
-  const auto json = nlohmann::json::parse(file, nullptr, /*allow_exceptions=*/false);
-  const auto found = json.find("quantization_config");
-  return found != json.end() && !found->is_null();
 }
 
 }  // namespace takt

@@ -44,8 +44,9 @@ SampleResult SimBackend::draw(const Step& step, const Sample& sample) const {
   constexpr float kHalf = -std::numbers::ln2_v<float>;
   const auto biases = std::span(step.biases).subspan(sample.bias_begin, sample.bias_count);
   const auto is_banned = [&](TokenId token) {
-    return std::ranges::any_of(
-        biases, [&](const LogitBias& bias) { return bias.token == token && std::isinf(bias.bias); });
+    return std::ranges::any_of(biases, [&](const LogitBias& bias) {
+      return bias.token == token && std::isinf(bias.bias);
+    });
   };
   TokenId token = sample.forced;
   if (token == kNoToken) {

@@ -1,12 +1,10 @@
 #pragma once
 
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "takt/core/status.h"
 #include "takt/cost/model_shape.h"
 #include "takt/model/config.h"
 
@@ -19,8 +17,5 @@ std::vector<std::string> known_model_names();
 
 // In bf16 throughout.
 ModelShape shape_of(const ModelConfig& config);
-
-// Whether the folder's config.json, which read_model_config() has accepted, is of an FP8 checkpoint.
-bool is_stored_in_fp8(const std::filesystem::path& folder);
 
 }  // namespace takt
