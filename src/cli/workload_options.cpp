@@ -194,7 +194,7 @@ Status publish(const report::Report& report, const WorkloadOptions& options) {
   };
   if (options.json_path) save(*options.json_path, rendered.json);
   if (options.html_path) save(*options.html_path, rendered.html);
-  if (options.records_path) save(*options.records_path, report::format_records(report.runs));
+  if (options.records_path) save(*options.records_path, report::format_records(report));
   if (!printed) save("-", rendered.text);
   return first_fault;
 }

@@ -47,7 +47,7 @@ class LoadCurve {
     return chart;
   }
 
-  Chart latency(std::string title, Distribution Summary::* of,
+  Chart latency(std::string title, Distribution Summary::*of,
                 std::optional<Duration> target) const {
     Chart made = chart(std::move(title), "ms");
     made.log_y = true;
@@ -61,7 +61,7 @@ class LoadCurve {
     return made;
   }
 
-  Series series(std::string name, std::optional<double> Summary::* of, double scale) const {
+  Series series(std::string name, std::optional<double> Summary::*of, double scale) const {
     Series made{std::move(name)};
     for (const auto& [load, summary] : points_) {
       if (summary->*of) made.points.emplace_back(load, *(summary->*of) * scale);

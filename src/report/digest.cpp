@@ -9,7 +9,7 @@
 namespace takt::report {
 namespace {
 
-Value measured(const Distribution& distribution, double Distribution::* figure) {
+Value measured(const Distribution& distribution, double Distribution::*figure) {
   return distribution.samples > 0 ? Value(distribution.*figure) : Value();
 }
 
@@ -77,8 +77,8 @@ Section result_section(const Digest& digest) {
     section.notes.push_back(
         fmt::format("These figures pool the requests of {} runs.", digest.headline_runs.size()));
   } else if (report.runs.size() > 1 && !digest.headline_runs.empty()) {
-    section.notes.push_back("These are the figures of the run " + digest.headline_runs[0]->name +
-                            ".");
+    section.notes.push_back(
+        fmt::format("These are the figures of the run {}.", digest.headline_runs[0]->name));
   }
   return section;
 }

@@ -102,9 +102,9 @@ std::string to_html(const Digest& digest) {
     html += R"(<p class="warning">)" + escape_html(warning) + "</p>\n";
   }
   for (const Section& section : digest.sections) html += section_html(section);
-  return html + fmt::format(
-                    "<footer>takt {}. Percentiles are by nearest rank.</footer></body></html>\n",
-                    version());
+  return html +
+         fmt::format("<footer>takt {}. Percentiles are by nearest rank.</footer></body></html>\n",
+                     version());
 }
 
 }  // namespace takt::report

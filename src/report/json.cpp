@@ -26,9 +26,9 @@ Json json_of(const Value& value) {
 // Three decimals are a microsecond.
 Json json_of(const Distribution& d) {
   Json json;
-  for (const auto& [key, value] : {std::pair("mean", d.mean), std::pair("p50", d.p50),
-                                   std::pair("p90", d.p90), std::pair("p95", d.p95),
-                                   std::pair("p99", d.p99), std::pair("max", d.max)}) {
+  for (const auto& [key, value] :
+       {std::pair("mean", d.mean), std::pair("p50", d.p50), std::pair("p90", d.p90),
+        std::pair("p95", d.p95), std::pair("p99", d.p99), std::pair("max", d.max)}) {
     json[key] = d.samples > 0 ? Json(std::round(value * 1000) / 1000) : Json();
   }
   return json;
@@ -44,7 +44,8 @@ void add_summary(const Summary& summary, Json& json) {
   for (const Measure& measure : kMeasures) {
     json[measure.key] = json_of(summary.*measure.of);
     const std::string_view key = measure.key;
-    if (key.ends_with("_ms")) samples[key.substr(0, key.size() - 3)] = (summary.*measure.of).samples;
+    if (key.ends_with("_ms"))
+      samples[key.substr(0, key.size() - 3)] = (summary.*measure.of).samples;
   }
   json["samples"] = samples;
   json["duration_s"] = summary.attempted > 0 ? Json(summary.seconds) : Json();

@@ -173,12 +173,13 @@ Result<Record> parse_record(const Json& json, const Run& run) {
   return record;
 }
 
-Status add_line(std::string_view line, std::vector<Run>& runs) {
+Status add_line(std::string_view line, std::vector<Run>& runs, bool& simulated) {
   if (line.find_first_not_of(" \t") == std::string_view::npos) return {};
   const Json json = Json::parse(line, nullptr, false);
   if (json.contains("takt_records")) {
     TAKT_ASSIGN_OR_RETURN(Run run, parse_run(json));
     runs.push_back(std::move(run));
+    simulated = simulated || member(json, "simulated") == true;
     return {};
   }
   if (runs.empty()) return invalid_argument("this is not a file that --records wrote");
@@ -262,32 +263,33 @@ class Comparison {
 
 }  // namespace
 
-std::string format_records(const std::vector<Run>& runs) {
+std::string format_records(const Report& report) {
   std::string text;
-  for (const Run& run : runs) {
+  for (const Run& run : report.runs) {
     text += fmt::format(R"({{"takt_records":{},"run":{},"classes":{},"rate":{},"concurrency":{},)"
-                        "\"headline\":{},\"on_curve\":{}}}\n",
+                        "\"headline\":{},\"on_curve\":{},\"simulated\":{}}}\n",
                         kRecordsVersion, json_text(run.name), json_text(run.classes),
                         run.rate ? json_text(*run.rate) : "null", run.concurrency, run.headline,
-                        run.on_curve);
+                        run.on_curve, report.simulated);
     for (const Record& record : run.records) text += record_line(record, run);
   }
   return text;
 }
 
-Result<std::vector<Run>> parse_records(std::string_view text) {
+Status add_records(std::string_view text, Report& report) {
   TAKT_ASSIGN_OR_RETURN(const std::string decoded, workload::decode_text(text));
   std::vector<Run> runs;
   std::string_view rest = decoded;
   for (int64_t number = 1; !rest.empty(); ++number) {
     const std::string_view line = rest.substr(0, rest.find('\n'));
     rest.remove_prefix(line.size() + 1);
-    if (const Status added = add_line(line, runs); !added.ok()) {
+    if (const Status added = add_line(line, runs, report.simulated); !added.ok()) {
       return added.within(fmt::format("line {}", number));
     }
   }
   if (runs.empty()) return invalid_argument("it holds no records");
-  return runs;
+  std::ranges::move(runs, std::back_inserter(report.runs));
+  return {};
 }
 
 Result<Report> compare(const std::string& name_a, std::string_view json_a,

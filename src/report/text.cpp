@@ -55,7 +55,8 @@ std::string wrapped(std::string_view lead, std::string_view paragraph) {
 
 std::string section_text(const Section& section) {
   Grid facts;
-  for (const Fact& fact : section.facts) facts.push_back({printable(fact.label), format_fact(fact)});
+  for (const Fact& fact : section.facts)
+    facts.push_back({printable(fact.label), format_fact(fact)});
   std::string text = grid_text(facts, {false, false});
   for (const Table& table : section.tables) text += (text.empty() ? "" : "\n") + table_text(table);
   for (const std::string& note : section.notes) text += wrapped("  ", note);

@@ -23,7 +23,9 @@ void check_samples(std::string_view what, int64_t samples, Warnings& warnings) {
 
 void check_samples(const Digest& digest, Warnings& warnings) {
   const Measure* fewest = nullptr;
-  const auto samples = [&](const Measure& measure) { return (digest.headline.*measure.of).samples; };
+  const auto samples = [&](const Measure& measure) {
+    return (digest.headline.*measure.of).samples;
+  };
   for (const Measure& measure : std::span(kMeasures).first(kLatencyMeasures)) {
     if (samples(measure) > 0 && (fewest == nullptr || samples(measure) < samples(*fewest))) {
       fewest = &measure;
@@ -37,7 +39,8 @@ void check_samples(const Digest& digest, Warnings& warnings) {
   }
   for (size_t i = 0; i < digest.runs.size() && warnings.size() == before; ++i) {
     const Run& run = digest.report.runs[i];
-    if (run.headline) check_samples("the run " + run.name, digest.runs[i].ttft_ms.samples, warnings);
+    if (run.headline)
+      check_samples("the run " + run.name, digest.runs[i].ttft_ms.samples, warnings);
   }
   const Judgement& judgement = digest.report.judgement;
   const auto judged = static_cast<double>(digest.headline.judged);
@@ -82,9 +85,9 @@ void check_delivery(const Summary& summary, Warnings& warnings) {
 void check_work(const Summary& summary, Warnings& warnings) {
   const int64_t succeeded = summary.count(Outcome::kSucceeded);
   if (const int64_t lost = summary.attempted - succeeded - summary.count(Outcome::kCancelled)) {
-    warnings.push_back(fmt::format(
-        "{} of {} requests did not succeed. Latencies and throughput leave them out.", lost,
-        summary.attempted));
+    warnings.push_back(
+        fmt::format("{} of {} requests did not succeed. Latencies and throughput leave them out.",
+                    lost, summary.attempted));
   }
   if (summary.short_answers > 0) {
     warnings.push_back(fmt::format(

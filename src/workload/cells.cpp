@@ -85,7 +85,8 @@ Numbers read_all(const Cells& column, const Reading& reading) {
 
 Status cell_fault(const Cells& column, size_t row, std::string_view what) {
   const Cell& cell = column.cells[row];
-  return fault_at(cell.line, fmt::format("{} in {} {}", quote(cell.text), quote(column.name), what));
+  return fault_at(cell.line,
+                  fmt::format("{} in {} {}", quote(cell.text), quote(column.name), what));
 }
 
 // Takes the reading that fits the whole column. If both do, they must agree.
@@ -205,7 +206,8 @@ Result<std::vector<Duration>> read_times(const Rows& rows) {
   for (size_t row = 0; row < seconds.size(); ++row) {
     if (seconds[row] > to_seconds(kMaxSpan)) {
       const Cell& earliest = rows.times.cells[std::ranges::min_element(seconds) - seconds.begin()];
-      return cell_fault(rows.times, row, fmt::format("is over a year after line {}", earliest.line));
+      return cell_fault(rows.times, row,
+                        fmt::format("is over a year after line {}", earliest.line));
     }
     times.emplace_back(std::chrono::microseconds(std::llround(seconds[row] * 1e6L)));
   }

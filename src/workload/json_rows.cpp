@@ -45,8 +45,9 @@ class JsonRows {
       return fault_at(first_unreadable_, "it is not one whole JSON object, as each line must be");
     }
     if (unreadable_ > 0) {
-      rows_.notes.push_back(fmt::format("{} unreadable lines of the log, from line {}, were left out.",
-                                        unreadable_, first_unreadable_));
+      rows_.notes.push_back(
+          fmt::format("{} unreadable lines of the log, from line {}, were left out.", unreadable_,
+                      first_unreadable_));
     }
     if (left_out_ > 0) {
       rows_.notes.push_back(fmt::format(
@@ -66,8 +67,8 @@ class JsonRows {
   Status add_logged(int64_t line, const Json& entry) {
     is_log_ = true;
     if (entry["version"] != kRequestLogVersion) {
-      return fault_at(line,
-                      fmt::format("this takt reads request logs of version {}", kRequestLogVersion));
+      return fault_at(
+          line, fmt::format("this takt reads request logs of version {}", kRequestLogVersion));
     }
     const auto prompt = entry.find("prompt_tokens");
     if (entry["outcome"] == "invalid" || (prompt != entry.end() && *prompt == 0)) {
@@ -102,8 +103,12 @@ class JsonRows {
     std::vector<uint64_t>& ids = rows_.prefix_ids.emplace_back();
     if (!keys.contains(Field::kPrefixIds)) return {};
     for (const Json& id : object[keys[Field::kPrefixIds]]) {
-      if (!id.is_number_integer()) return fault_at(line, "hash_ids is not a list of whole numbers");
-      ids.push_back(id.get<uint64_t>());
+      if (!id.is_number() && !id.is_string())
+        return fault_at(line, "hash_ids is not a list of ids");
+      // Only equality matters, and 7, 7.0 and "7" are one id.
+      std::string name = cell_text(id);
+      if (name.ends_with(".0")) name.resize(name.size() - 2);
+      ids.push_back(std::hash<std::string>()(name));
     }
     return {};
   }

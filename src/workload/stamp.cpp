@@ -73,8 +73,7 @@ std::optional<int64_t> parse_date(std::string_view text, bool day_first) {
     if (!year_first && !day_first) std::swap(day, month);
   }
   if (day < 1 || day > 31 || month < 1 || month > 12) return std::nullopt;
-  const auto date =
-      std::chrono::year(value_of(year) + (year.size() == 2 ? 2000 : 0)) / month / day;
+  const auto date = std::chrono::year(value_of(year) + (year.size() == 2 ? 2000 : 0)) / month / day;
   if (!date.ok()) return std::nullopt;
   return std::chrono::sys_days(date).time_since_epoch().count();
 }

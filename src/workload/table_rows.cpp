@@ -101,9 +101,9 @@ Status check_unique(const Header& header) {
   for (size_t i = 0; i < header.names.size(); ++i) {
     const Field field = field_of(header.names[i]);
     if (field == Field::kOther || header.column(field) == i) continue;
-    return fault_at(header.line,
-                    fmt::format("the columns {} and {} mean the same: rename one",
-                                quote(header.names[*header.column(field)]), quote(header.names[i])));
+    return fault_at(header.line, fmt::format("the columns {} and {} mean the same: rename one",
+                                             quote(header.names[*header.column(field)]),
+                                             quote(header.names[i])));
   }
   return {};
 }
@@ -132,8 +132,8 @@ Result<Rows> read_table_rows(std::string_view text) {
   for (const auto& [column, index] : columns) column->name = header.names[index];
   const std::optional<size_t> ids_column = header.column(Field::kPrefixIds);
   const auto filled = [](const std::string& cell) { return !cell.empty(); };
-  const size_t width = header.names.rend() - std::ranges::find_if(header.names.rbegin(),
-                                                                  header.names.rend(), filled);
+  const size_t width = header.names.rend() -
+                       std::ranges::find_if(header.names.rbegin(), header.names.rend(), filled);
 
   for (RowReader reader(header.body, header.delimiter, header.line + 1); !reader.done();) {
     std::optional<std::vector<std::string>> cells = reader.next();

@@ -27,6 +27,7 @@ bool is_json(std::string_view text) {
 
 Result<Trace> parse_trace(std::string_view bytes) {
   TAKT_ASSIGN_OR_RETURN(const std::string text, decode_text(bytes));
+  if (trim(text).empty()) return invalid_argument("it is empty");
   TAKT_ASSIGN_OR_RETURN(Rows rows, is_json(text) ? read_json_rows(text) : read_table_rows(text));
   if (rows.times.cells.empty()) return invalid_argument("it holds no requests");
   if (std::ssize(rows.times.cells) > kMaxRequests) {

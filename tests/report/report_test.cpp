@@ -78,12 +78,12 @@ TEST(Summary, AttainmentLeavesOutOnlyTheInvalidAndTimelyCancels) {
   gave_up.ended = milliseconds(101);
   Record left_a_stall = answer({10}, Outcome::kCancelled);
   left_a_stall.ended = milliseconds(61);
-  const Summary summary = summarise(
-      run_with({answer({100, 150}), answer({101}), answer({10, 61}), answer({}, Outcome::kInvalid),
-                answer({}, Outcome::kRejected), answer({}, Outcome::kTimedOut),
-                answer({10}, Outcome::kFailed), answer({10}, Outcome::kCancelled), gave_up,
-                left_a_stall}),
-      {.ttft = milliseconds(100), .max_gap = milliseconds(50)});
+  const Summary summary =
+      summarise(run_with({answer({100, 150}), answer({101}), answer({10, 61}),
+                          answer({}, Outcome::kInvalid), answer({}, Outcome::kRejected),
+                          answer({}, Outcome::kTimedOut), answer({10}, Outcome::kFailed),
+                          answer({10}, Outcome::kCancelled), gave_up, left_a_stall}),
+                {.ttft = milliseconds(100), .max_gap = milliseconds(50)});
   EXPECT_EQ(summary.attempted, 10);
   EXPECT_EQ(summary.admitted, 8);
   EXPECT_EQ(summary.attainment, 1.0 / 8);
@@ -162,10 +162,13 @@ TEST(Records, ReadBackToTheSameReport) {
   const std::vector<report::Run> runs = {
       {.name = "a", .classes = {"x", "y"}, .rate = 2.5, .records = {lost, full}},
       {.name = "b", .concurrency = 2, .records = {answer({1, 2})}, .headline = false}};
-  const std::string text = format_records(runs);
-  EXPECT_EQ(render({.runs = must(parse_records(text))}).json, render({.runs = runs}).json);
+  const Report saved{.simulated = true, .runs = runs};
+  const std::string text = format_records(saved);
+  Report read;
+  must(add_records(text, read));
+  EXPECT_EQ(render(read).json, render(saved).json);
 
-  const auto fault = [](const std::string& file) { return parse_records(file).status().message(); };
+  const auto fault = [&](const std::string& file) { return add_records(file, read).message(); };
   EXPECT_EQ(fault(text + R"({"class":"z"})"), "line 6: \"class\" is missing or wrong");
   EXPECT_EQ(fault(R"({"takt_records":2})"), "line 1: this takt reads records of version 1");
   EXPECT_EQ(fault("{}"), "line 1: this is not a file that --records wrote");
@@ -193,7 +196,8 @@ TEST(Report, OutsideTextStaysText) {
 TEST(Report, ChartsTakeAnyNumbers) {
   for (const double value : {0.0, -3.0, 1e-300, 1e300, std::nan(""), HUGE_VAL, 1.0, 2e4}) {
     for (const bool log : {false, true}) {
-      const Chart chart{"t", "x", "y", {{"s", {{value, value}, {1, value}}}}, {{"r", value}}, log, log};
+      const Chart chart{"t", "x", "y", {{"s", {{value, value}, {1, value}}}}, {{"r", value}},
+                        log, log};
       const std::string html = render({.sections = {{.charts = {chart}}}}).html;
       EXPECT_FALSE(has(html, "nan") || has(html, "inf")) << value;
     }

@@ -63,8 +63,8 @@ TEST(Arrivals, DependOnTheSeedAndScaleWithTheRate) {
 }
 
 TEST(Lengths, AreDrawnAsSpelt) {
-  for (const auto& [text, mean] : {std::pair("7", 7.0), std::pair("100-300", 200.0),
-                                   std::pair("lognormal:500,0.8", 500.0)}) {
+  for (const auto& [text, mean] :
+       {std::pair("7", 7.0), std::pair("100-300", 200.0), std::pair("lognormal:500,0.8", 500.0)}) {
     const Lengths lengths = must(parse_lengths(text));
     EXPECT_EQ(format_lengths(lengths), text);
     double sum = 0;
@@ -173,7 +173,8 @@ TEST(Trace, NamesTheLineOfWhatIsWrongOrAmbiguous) {
   const std::string header = "title\nTIMESTAMP;ContextTokens;GeneratedTokens\n";
   const std::string good = header + "01/02/2024 10:00:00;5;5\n";
   for (const auto& [file, message] : std::vector<std::pair<std::string, std::string>>{
-           {good + "02/02/2024 10:00:00;5;5", "line 4: \"02/02/2024 10:00:00\" in \"TIMESTAMP\" could"},
+           {good + "02/02/2024 10:00:00;5;5",
+            "line 4: \"02/02/2024 10:00:00\" in \"TIMESTAMP\" could"},
            {good + "01/02/2024 10:00:00;4.000;5", "line 4: \"4.000\" in \"ContextTokens\" could"},
            {good + "01/02/2024 10:00:00;5;-1", "line 4: \"-1\" in \"GeneratedTokens\" is not"},
            {good + "01/02/2024 10:00:00;5", "line 4: \"\" in \"GeneratedTokens\" is not"},
@@ -187,7 +188,8 @@ TEST(Trace, NamesTheLineOfWhatIsWrongOrAmbiguous) {
            {"time,timestamp,input_length,output_length\n", "line 1: the columns"},
            {"\n{\"timestamp\":0,\"input_length\":1}", "line 2: \"output_length\" is missing"},
            {"{\"timestamp\":0,\"input_length\":1.5,\"output_length\":1}", "line 1: \"1.5\" in"},
-           {"{\"timestamp\":0,\"input_length\":1,\"output_length\":1}\n{\"tim", "line 2: it is not"},
+           {"{\"timestamp\":0,\"input_length\":1,\"output_length\":1}\n{\"tim",
+            "line 2: it is not"},
            {"{\"version\":2,\"outcome\":\"succeeded\"}", "line 1: this takt reads request logs"},
        }) {
     EXPECT_EQ(spelt(file).substr(0, message.size()), message) << spelt(file);

@@ -86,8 +86,4 @@ struct Run {
 // A run named and classed like `workload`, with no records yet.
 Run run_of(const workload::Workload& workload);
 
-// JSON lines: one that opens each run, then one for each of its requests.
-std::string format_records(const std::vector<Run>& runs);
-Result<std::vector<Run>> parse_records(std::string_view text);
-
 }  // namespace takt::report

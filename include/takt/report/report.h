@@ -110,6 +110,11 @@ struct Rendered {
 
 Rendered render(const Report& report);
 
+// The runs as JSON lines: one that opens each, then one for each of its requests.
+std::string format_records(const Report& report);
+// Adds saved runs to a report. One simulated run makes it simulated.
+Status add_records(std::string_view text, Report& report);
+
 // Two JSON reports side by side, as a report of its own.
 Result<Report> compare(const std::string& name_a, std::string_view json_a,
                        const std::string& name_b, std::string_view json_b);
