@@ -44,7 +44,7 @@ Result<std::optional<std::string>> metrics_url_of(const Experiment& experiment) 
   const Patience& patience = experiment.patience;
   const bool cancels = patience.cancel_fraction > 0 || patience.deadline != Patience().deadline;
   const Result<std::string> root = root_url(experiment.client.endpoint.url);
-  if (!cancels || !root.ok()) return std::nullopt;
+  if (!cancels || !root.ok()) return std::optional<std::string>();
   return *root + "/metrics";
 }
 
