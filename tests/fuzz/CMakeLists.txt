@@ -16,3 +16,5 @@ target_link_libraries(request_fuzzer PRIVATE fmt)
 takt_fuzzer(tokenizer text/added_tokens.cpp text/bpe.cpp text/decoder.cpp text/detokenizer.cpp
             text/nfc.cpp text/normalizer.cpp text/pattern.cpp text/pre_tokenizer.cpp
             text/tokenizer.cpp text/tokenizer_json.cpp text/utf8.cpp)
+takt_fuzzer(trace workload/*.cpp)
+target_link_libraries(trace_fuzzer PRIVATE fmt)
