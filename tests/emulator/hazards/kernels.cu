@@ -164,7 +164,12 @@ __global__ void __cluster_dims__(2) signal_neighbour(Omit omit) {
   initialise(&barrier);
   if (omit != Omit::kFirstFence) asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
-  if (blockIdx.x == 0) return wait(&barrier, 0);
+  if (blockIdx.x == 0) {
+    if (omit != Omit::kWait) return wait(&barrier, 0);
+#pragma unroll 1
+    for (int turn = 0; turn < 100; ++turn) __nanosleep(1);  // long enough, but only by luck
+    return;
+  }
   asm volatile(
       "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, 0;"
       "mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(shared_address(&barrier))

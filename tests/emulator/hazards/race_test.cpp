@@ -113,11 +113,12 @@ TEST_P(Hazard, WithAWgmma) {
   expect_found(Omit::kWait, "a race.*after the read.*wgmma.mma_async");
 }
 
-TEST_P(Hazard, WithAnMbarriersInitialisation) {
+TEST_P(Hazard, WithAnotherBlocksMbarrier) {
   start = [](Omit omit) { launch(signal_neighbour, {.blocks = 2, .threads = 1}, omit); };
   start(Omit::kNothing);
   EXPECT_EQ(cudaDeviceSynchronize(), cudaSuccess);
   expect_found(Omit::kFirstFence, "a race.*mbarrier.init.*mbarrier.arrive");
+  expect_found(Omit::kWait, "nothing keeps block 0 of the cluster from exiting.*mbarrier.arrive");
 }
 
 TEST_P(Hazard, WithAnEarlierKernel) {

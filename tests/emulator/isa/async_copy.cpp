@@ -226,7 +226,8 @@ Stamp start_load(Warp& warp, int lane, const GlobalSide& side, uint32_t target,
       locate(warp, 0, Space::kSharedCluster, target, side.shared_request(Access::kWrite));
   Ordering* ordering = warp.cluster->ordering;
   const Stamp until = ordering->start_copy(barrier.identity());
-  barrier.watch_use(warp, lane);
+  watch_shared(warp, lane, barrier.block(), {barrier.offset(), sizeof(uint64_t)},
+               {.is_barrier = true, .until = until});
   watch_shared(warp, lane, barrier.block(), {target, side.bytes},
                {.access = Access::kWrite, .is_bulk = true, .until = until});
   if (!side.is_skipped) std::memset(image, kPoison, side.bytes);

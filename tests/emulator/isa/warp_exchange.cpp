@@ -1,5 +1,6 @@
 // Instructions through which the lanes of a warp exchange values.
 
+#include "isa/float_formats.h"
 #include "isa/opcodes.h"
 #include "isa/reduction.h"
 
@@ -30,17 +31,26 @@ void emit_collective(Decoder& decoder, F exchange) {
   });
 }
 
-// The lane that a shuffle reads, or -1 if that is out of range. `mode` is the first letter of its
-// name.
-int shuffle_source(char mode, int lane, uint32_t operand, uint32_t control) {
-  const auto offset = static_cast<int>(operand & 31);
-  const auto segment = static_cast<int>(control >> 8 & 31);
-  const int bound = (lane & segment) | (static_cast<int>(control & 31) & ~segment);
-  if (mode == 'u') return lane - offset >= bound ? lane - offset : -1;
-  int source = (lane & segment) | (offset & ~segment);
-  if (mode == 'd') source = lane + offset;
-  if (mode == 'b') source = lane ^ offset;
-  return source <= bound ? source : -1;
+// For each lane, the lane that it reads, or -1 if that is out of range. `mode` is the first letter
+// of the shuffle's name.
+TAKT_MULTIVERSION Lanes<int> shuffle_sources(char mode, const Lanes<int>& operands,
+                                             const Lanes<int>& controls) {
+  Lanes<int> sources;
+  const auto each = [&](auto source_of) {
+    for (int lane = 0; lane < kWarpSize; ++lane) {
+      const int segment = controls[lane] >> 8 & 31;
+      const int bound = (lane & segment) | (controls[lane] & 31 & ~segment);
+      const int source = source_of(lane, operands[lane] & 31, segment);
+      sources[lane] = (mode == 'u' ? bound - source : source - bound) <= 0 ? source : -1;
+    }
+  };
+  if (mode == 'u') each([](int lane, int offset, int) { return lane - offset; });
+  if (mode == 'd') each([](int lane, int offset, int) { return lane + offset; });
+  if (mode == 'b') each([](int lane, int offset, int) { return lane ^ offset; });
+  if (mode == 'i') {
+    each([](int lane, int offset, int segment) { return (lane & segment) | (offset & ~segment); });
+  }
+  return sources;
 }
 
 void decode_shuffle(Decoder& decoder) {
@@ -55,9 +65,10 @@ void decode_shuffle(Decoder& decoder) {
                   [=, mode = name[0]](Warp& warp, LaneMask lanes, const Lanes<LaneMask>& members) {
                     Lanes<uint32_t> result;
                     LaneMask in_range = 0;
+                    const Lanes<int> sources =
+                        shuffle_sources(mode, warp.values<int>(operand), warp.values<int>(control));
                     for (int lane = 0; lane < kWarpSize; ++lane) {
-                      int source = shuffle_source(mode, lane, warp.values<uint32_t>(operand)[lane],
-                                                  warp.values<uint32_t>(control)[lane]);
+                      int source = sources[lane];
                       if (source >= 0) in_range |= kLaneBit[lane];
                       if (source < 0) source = lane;
                       // A lane outside the mask gives an undefined value.

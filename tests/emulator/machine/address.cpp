@@ -1,6 +1,8 @@
 #include "machine/address.h"
 
 #include "fault.h"
+#include "isa/float_formats.h"
+#include "machine/lane_addresses.h"
 
 namespace takt::emulator {
 namespace {
@@ -54,6 +56,21 @@ Window find_window(const Warp& warp, int lane, Space space, uint64_t address, Re
   return window;
 }
 
+// Translates every lane as if it were in the window. Returns those that are, and are aligned.
+TAKT_MULTIVERSION LaneMask translate_all(const uint64_t* __restrict addresses, Window window,
+                                         Request request, std::byte** __restrict pointers) {
+  const uint64_t last = window.bytes - request.bytes;
+  const uint64_t low_bits = request.alignment - 1;
+  LaneMask fitting = 0;
+  for (int lane = 0; lane < kWarpSize; ++lane) {
+    const uint64_t offset = addresses[lane] - window.begin;
+    const bool fits = offset <= last && (addresses[lane] & low_bits) == 0;
+    fitting |= kLaneBit[lane] & (0U - static_cast<LaneMask>(fits));
+    pointers[lane] = window.host + (fits ? offset : 0);
+  }
+  return fitting;
+}
+
 [[noreturn]] void misaligned(uint64_t address, Request request) {
   fail(cudaErrorMisalignedAddress, "address ", Hex{address}, " is not aligned to ",
        request.alignment, " bytes");
@@ -95,14 +112,19 @@ std::byte* locate(const Warp& warp, int lane, Space space, uint64_t address, Req
 Lanes<std::byte*> locate(const Warp& warp, LaneMask lanes, const Address& address,
                          Request request) {
   Lanes<std::byte*> pointers;
-  const bool narrow = is_shared(address.space) || !address.base.wide;
-  const uint64_t address_mask = narrow ? UINT32_MAX : UINT64_MAX;
+  Lanes<uint64_t> addresses = lane_addresses(warp, address);
+  if (is_shared(address.space) || !address.base.wide) {
+    for (uint64_t& at : addresses) at &= UINT32_MAX;
+  }
+  const LaneMask all = lanes;
   Window window;  // lanes mostly share one, which spares all but the first the search
   int lane = 0;
   try {
-    for (; lanes != 0; lanes &= lanes - 1) {
+    while (lanes != 0) {
+      const bool is_first = lanes == all;
       lane = std::countr_zero(lanes);
-      const uint64_t at = address.of(warp, lane) & address_mask;
+      lanes &= lanes - 1;
+      const uint64_t at = addresses[lane];
       if ((at & (request.alignment - 1)) != 0) misaligned(at, request);
       if (window.holds(at, request.bytes)) [[likely]] {
         pointers[lane] = window.at(at);
@@ -110,7 +132,11 @@ Lanes<std::byte*> locate(const Warp& warp, LaneMask lanes, const Address& addres
       }
       window = find_window(warp, lane, address.space, at, request);
       pointers[lane] = window.at(at);
-      if (address.space == Space::kLocal || space_of(at) == Space::kLocal) window = {};
+      if (address.space == Space::kLocal || space_of(at) == Space::kLocal) {
+        window = {};
+      } else if (is_first) {
+        lanes &= ~translate_all(addresses.data(), window, request, pointers.data());
+      }
     }
   } catch (const Fault& fault) {
     blame_lane(fault, lane);

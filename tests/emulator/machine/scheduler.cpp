@@ -64,6 +64,7 @@ void finish_block(const Cluster& cluster, Block& block) {
       });
     }
   }
+  if (cluster.races != nullptr) cluster.races->finish_block(block);
 }
 
 void finish_transfer(Cluster& cluster, const std::deque<Transfer>::iterator& transfer) {

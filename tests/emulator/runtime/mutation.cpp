@@ -34,7 +34,9 @@ std::vector<Site> find_sites(const Program& program) {
       const bool is_same = sites.back().end == pc && last.data() == origin.text.data();
       if (is_same) ++sites.back().end;
       // A loop's further polls belong to the first, and never run once that always succeeds.
-      if (is_same || (begins_it("mbarrier.try_wait") && last == origin.text)) continue;
+      const std::string_view through_address = origin.text.substr(0, origin.text.find(']') + 1);
+      if (is_same || (begins_it("mbarrier.try_wait") && last.starts_with(through_address)))
+        continue;
     }
     sites.push_back({pc, pc + 1, text(origin.opcode, "\t", ++counts[origin.opcode])});
   }

@@ -8,12 +8,20 @@ constexpr uint32_t kQueues = 4;
 
 }  // namespace
 
-void Ordering::start_launch() { flags_.clear(); }
+void Ordering::start_launch() {
+  flags_.clear();
+  barriers_.clear();
+}
 
 void Ordering::start_cluster(const Cluster& cluster) {
   cluster_ = cluster.number;
   has_fenced_ = false;
-  barriers_.clear();
+  // The next cluster has the same barriers, so they keep their memory.
+  for (auto& [name, barrier] : barriers_) {
+    barrier.arrived.clear();
+    barrier.completed.clear();
+    barrier.last_copy = {};
+  }
   warps_.resize(cluster.blocks.size() * cluster.blocks.front().warps.size());
   agents_ = static_cast<uint32_t>(warps_.size()) * (kWarpSize + kQueues);
   for (WarpOrder& order : warps_) {
@@ -40,7 +48,7 @@ void Ordering::update(const Warp& warp, LaneMask lanes, F change) {
   std::vector<View>& views = warps_[warp.number].views;
   for (size_t i = 0, count = views.size(); i < count; ++i) {
     if ((views[i].lanes & lanes) == 0) continue;
-    if (const LaneMask others = views[i].lanes & warp.live & ~lanes) {
+    if (const LaneMask others = views[i].lanes & ~lanes) {
       views.push_back({others, views[i].known});
     }
     views[i].lanes &= lanes;

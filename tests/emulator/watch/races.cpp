@@ -6,10 +6,9 @@
 namespace takt::emulator {
 
 void WrittenSpans::add(Range range) {
-  const uint64_t allocation = DeviceMemory::allocation_number(range.begin);
-  if (recent_ == nullptr || recent_allocation_ != allocation) {
-    recent_ = &spans_[allocation];
-    recent_allocation_ = allocation;
+  // Within or just after a span is in its allocation too.
+  if (recent_ == nullptr || range.begin < recent_->begin || range.begin > recent_->end) {
+    recent_ = &spans_[DeviceMemory::allocation_number(range.begin)];
   }
   *recent_ = {std::min(recent_->begin, range.begin),
               std::max(recent_->end, range.begin + range.bytes)};
@@ -56,26 +55,46 @@ class Races::Visitor {
               .is_strong = touch.is_strong,
               .is_async = touch.until.time != 0} {}
 
-  void visit(int lane, Range range) {
-    lane_ = lane;
-    if (mark_.is_async == 0) mark_.lanes = kLaneBit[lane];
-    if (is_early_) check_early(range);
-    if (writes_ && !is_shared_) races_->by_this_kernel_.add(range);
-    while (range.bytes != 0) {
-      address_ = range.begin;
-      const auto offset = static_cast<uint32_t>(address_ % Shadow::kPageBytes);
-      const auto bytes =
-          static_cast<uint32_t>(std::min<uint64_t>(range.bytes, Shadow::kPageBytes - offset));
-      if (Shadow::Page* page = shadow_->page(address_, writes_ || is_shared_)) {
-        for (Shadow::Cell& cell : page->cells(offset, bytes)) writes_ ? write(cell) : read(cell);
-        if (writes_ && bytes == Shadow::kPageBytes) page->reset({.write = mark_});
-      }
-      range = {range.begin + bytes, range.bytes - bytes};
+  // A lane's access is aligned, so it lies in one page.
+  [[gnu::flatten]] void visit(LaneMask lanes, const Places& places) {
+    for_each_lane(lanes, [&](int lane) {
+      begin(lane, {places.addresses[lane], places.bytes});
+      visit_page(places.addresses[lane], places.bytes);
+    });
+  }
+
+  [[gnu::flatten]] void visit(int lane, Range range) {
+    begin(lane, range);
+    for (const uint64_t end = range.begin + range.bytes; range.begin < end;) {
+      const uint64_t next = std::min(end, (range.begin | (Shadow::kPageBytes - 1)) + 1);
+      visit_page(range.begin, static_cast<uint32_t>(next - range.begin));
+      range.begin = next;
     }
   }
 
  private:
-  void check_early(Range range) const {
+  void begin(int lane, Range range) {
+    lane_ = lane;
+    if (mark_.is_async == 0) mark_.lanes = kLaneBit[lane];
+    if (is_early_) check_early(range);
+    const auto rank = static_cast<uint32_t>(range.begin >> kRankShift);
+    if (is_shared_ && rank != warp_->block->rank) {
+      races_->visits_[{rank, mark_.stamp.agent, mark_.lanes}] = mark_;
+    }
+    if (writes_ && !is_shared_) races_->by_this_kernel_.add(range);
+  }
+
+  void visit_page(uint64_t address, uint32_t bytes) {
+    address_ = address;
+    Shadow::Page* page = shadow_->page(address, writes_ || is_shared_);
+    if (page == nullptr) return;
+    for (Shadow::Cell& cell : page->cells(address % Shadow::kPageBytes, bytes)) {
+      writes_ ? write(cell) : read(cell);
+    }
+    if (writes_ && bytes == Shadow::kPageBytes) page->reset({.write = mark_});
+  }
+
+  [[gnu::noinline]] void check_early(Range range) const {
     if (writes_) undefined("lane ", lane_, ": a store to global memory before griddepcontrol.wait");
     if (races_->by_earlier_kernels_.overlaps(range)) {
       undefined("lane ", lane_,
@@ -138,7 +157,8 @@ class Races::Visitor {
     }
   }
 
-  [[noreturn]] void report(const char* what, const char* why, const Mark& earlier) const {
+  [[noreturn, gnu::cold, gnu::noinline]] void report(const char* what, const char* why,
+                                                     const Mark& earlier) const {
     const std::string where =
         is_shared_ ? text("offset ", (address_ & kSharedOffsetMask) - kReservedSharedBytes,
                           " of shared memory")
@@ -167,17 +187,51 @@ class Races::Visitor {
 // Each kernel is taken to let the next one start at once, which is the worst case.
 void Races::start_launch(const Launch& launch) {
   global_.clear();
+  shared_.clear();
   by_earlier_kernels_.add(by_this_kernel_);
   by_this_kernel_.clear();
   if (!launch.is_dependent || !launch.follows_kernel) by_earlier_kernels_.clear();
 }
 
+void Races::start_cluster() {
+  shared_.wipe();
+  visits_.clear();
+}
+
+void Races::finish_block(const Block& block) const {
+  if (visits_.empty()) return;
+  Times known;
+  for (const Warp& warp : block.warps) {
+    for (const Ordering::View& view : ordering_->views(warp)) known.join(view.known.times);
+  }
+  for (const auto& [key, mark] : visits_) {
+    if (key[0] != block.rank || known.covers(mark.stamp, mark.lanes)) continue;
+    undefined("a race: nothing keeps block ", block.rank,
+              " of the cluster from exiting before the access to its shared memory\n  by ",
+              describe(*block.warps.front().cluster->launch, mark.cluster, mark.warp, mark.pc));
+  }
+}
+
+// Whether all lanes are in one allocation that no kernel can be writing for them.
+bool Races::is_quiet(const Warp& warp, const Places& places) const {
+  const uint64_t first = places.addresses[std::countr_zero(places.lanes)];
+  uint64_t differences = 0;
+  for (const uint64_t address : places.addresses) differences |= address ^ first;
+  if (DeviceMemory::allocation_number(first ^ differences) !=
+      DeviceMemory::allocation_number(first)) {
+    return false;
+  }
+  const auto has_waited = [](const Ordering::View& view) { return view.known.has_waited; };
+  return !by_this_kernel_.has_allocation(first) &&
+         (std::ranges::all_of(ordering_->views(warp), has_waited) ||
+          !by_earlier_kernels_.has_allocation(first));
+}
+
 void Races::check(const Warp& warp, const Places& places, const Touch& touch) {
+  if (!places.is_shared && touch.access == Access::kRead && is_quiet(warp, places)) return;
   for (const auto& [lanes, known] : ordering_->views(warp)) {
-    Visitor visitor(*this, warp, known, places.is_shared, touch);
-    for_each_lane(lanes & places.lanes, [&](int lane) {
-      visitor.visit(lane, {places.addresses[lane], places.bytes});
-    });
+    if ((lanes & places.lanes) == 0) continue;
+    Visitor(*this, warp, known, places.is_shared, touch).visit(lanes & places.lanes, places);
   }
 }
 

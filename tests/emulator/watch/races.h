@@ -22,7 +22,6 @@ class WrittenSpans {
   };
 
   std::unordered_map<uint64_t, Span> spans_;
-  uint64_t recent_allocation_ = 0;
   Span* recent_ = nullptr;
 };
 
@@ -33,7 +32,9 @@ class Races {
   explicit Races(const Ordering& ordering) : ordering_(&ordering) {}
 
   void start_launch(const Launch& launch);
-  void start_cluster() { shared_.clear(); }
+  void start_cluster();
+  // Faults unless the block outlives, by more than chance, what other blocks did to its memory.
+  void finish_block(const Block& block) const;
 
   void check(const Warp& warp, const Places& places, const Touch& touch);
   void check(const Warp& warp, int lane, bool is_shared, std::span<const Range> ranges,
@@ -46,8 +47,13 @@ class Races {
  private:
   class Visitor;
 
+  [[nodiscard]] bool is_quiet(const Warp& warp, const Places& places) const;
+
   const Ordering* ordering_;
   Shadow shared_;
+  // The last access to another block's shared memory, by that block's rank, the agent and its
+  // lanes.
+  std::map<std::array<uint32_t, 3>, Mark> visits_;
   // Reads are recorded only in pages that the launch has written, which spares those of weights.
   Shadow global_;
   WrittenSpans by_this_kernel_;

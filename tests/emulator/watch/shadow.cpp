@@ -22,6 +22,11 @@ void Shadow::clear() {
   lists_.resize(1);
 }
 
+void Shadow::wipe() {
+  for (size_t i = 0; i < pages_.size(); ++i) pool_[i]->reset({});
+  lists_.resize(1);
+}
+
 void Shadow::push(Reads& reads, const Mark& mark) {
   lists_.push_back(reads);
   reads = {mark, static_cast<uint32_t>(lists_.size() - 1)};

@@ -53,6 +53,8 @@ class Shadow {
   };
 
   void clear();
+  // As clear(), but cheaper if the same pages are about to be used again.
+  void wipe();
 
   // Null if the page has no record and none is wanted.
   Page* page(uint64_t address, bool creates) {

@@ -1,5 +1,6 @@
 #include "watch/watch.h"
 
+#include "machine/lane_addresses.h"
 #include "machine/tensor_map.h"
 #include "watch/races.h"
 #include "watch/tally.h"
@@ -37,9 +38,7 @@ void watch_lanes(const Warp& warp, LaneMask lanes, const Address& address, uint3
                  const Touch& touch) {
   if (address.space == Space::kLocal || address.space == Space::kParameter) return;
   if (warp.cluster->races == nullptr && warp.cluster->tally == nullptr) return;
-  Places places;
-  places.bytes = bytes;
-  for (int lane = 0; lane < kWarpSize; ++lane) places.addresses[lane] = address.of(warp, lane);
+  Places places{.bytes = bytes, .addresses = lane_addresses(warp, address)};
   LaneMask global = address.space == Space::kGlobal ? lanes : 0;
   LaneMask shared = lanes & ~global;
   if (address.space == Space::kGeneric) {

@@ -1,0 +1,56 @@
+"""The quick part of mutate.py, and its judgement."""
+
+import mutate
+import pytest
+from mutate import Excuse, Mutant
+
+QUICK_CASES = {
+    1: [
+        "PrefillAttention.NoUnwritten*",
+        "PrefillAttention.ReachesTheEnd*",
+        "Attention.RowsThat*",
+        "*LaunchDraws*/auto",
+    ],
+    4: ["*LinearOnALongInnerSize/auto"],
+}
+
+
+@pytest.fixture(scope="module")
+def mutants():
+    if not mutate.PROGRAM.exists():
+        pytest.skip("this build has no CUDA back end")
+    return [mutant for found in mutate.run(QUICK_CASES).values() for mutant in found]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "left_to_the_whole_run"),
+    [
+        ("add_norm_kernel", set()),
+        ("rotate_and_store_kernel", set()),
+        ("attention_kernel<128>", set()),
+        # The producer's wait for a buffer of values matters from the fourth tile of keys on.
+        ("prefill_attention_kernel<128>", {("mbarrier.try_wait.parity.shared::cta.b64", 4)}),
+        ("decode_gemm_kernel<GemmTile<64,16,10,false>>", set()),
+    ],
+)
+def test_each_removal_is_caught_or_has_a_reason(mutants, kernel, left_to_the_whole_run):
+    own = [mutant for mutant in mutants if mutant.kernel == kernel]
+    assert any(mutant.outcome == "caught" for mutant in own)
+    tried = [m for m in own if (m.opcode, m.number) not in left_to_the_whole_run]
+    assert list(mutate.complaints(tried, mutate.load_excuses())) == []
+
+
+@pytest.mark.parametrize(
+    ("number", "outcome", "complaint"),
+    [
+        (1, "survived", None),
+        (1, "caught", "but was caught"),
+        (2, "caught", None),
+        (2, "survived", "gives no reason"),
+        (2, "unreached", "gives no reason"),
+    ],
+)
+def test_the_list_must_match_both_ways(number, outcome, complaint):
+    excuses = [Excuse("^norm", "bar.sync", "a reason", [1]), Excuse("other", "bar.sync", "another")]
+    found = list(mutate.complaints([Mutant("norm", "bar.sync", number, 7, outcome)], excuses))
+    assert [complaint in line for line in found] == ([True] if complaint else [])
