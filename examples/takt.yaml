@@ -90,8 +90,9 @@ max-num-batched-tokens-ceiling: auto
 # The most sequences that run at once.
 max-num-seqs: 256
 
-# The most tokens in a step: fewer shorten the gaps between tokens, more speed up prompts. auto is
-# 512 on CPU and 8192 on CUDA, or max-num-seqs if that is more.
+# The most tokens in a step: fewer shorten the gaps between tokens, more speed up prompts. The
+# targets policy may take fewer. auto is 512 on CPU and 8192 on CUDA, or max-num-seqs if that is
+# more.
 max-num-batched-tokens: auto
 
 # Spread a long prompt over several steps, so that running streams keep moving.
@@ -100,14 +101,16 @@ enable-chunked-prefill: true
 # One of targets, fcfs or static. targets orders requests and sizes steps to keep the latency
 # targets. fcfs is first come, first served. static, a baseline, runs each batch to its end before
 # the next.
-scheduling-policy: fcfs
+scheduling-policy: targets
 
 ## Targets, live
 
-# A request misses its targets when its first token takes longer than this.
+# A request misses its targets when its first token takes longer than this. Unset, the targets
+# policy derives one.
 ttft-target: none
 
-# A request misses its targets when its worst gap between tokens is longer than this.
+# A request misses its targets when its worst gap between tokens is longer than this. Unset, the
+# targets policy derives one.
 itl-target: none
 
 # A request misses its targets when its mean gap between tokens is longer than this.
@@ -124,7 +127,8 @@ max-num-waiting-reqs: 1024
 # The most prompt tokens in the queue. An empty queue takes any valid prompt.
 max-num-waiting-tokens: 1000000
 
-# A request that has waited this long without starting is refused.
+# A request that has waited this long without starting is refused. The targets policy refuses it as
+# soon as it can tell.
 max-queue-time: 5m
 
 # The longest answer to a request that sets no max_tokens.

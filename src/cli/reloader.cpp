@@ -43,7 +43,7 @@ Status Reloader::load_keys() {
 
 void Reloader::start(const LoadedModel& model) {
   const Settings& settings = running_.settings;
-  device_ = model.served.device == "cpu" ? Settings::Device::kCpu : Settings::Device::kCuda;
+  device_ = model.device;
   context_ = model.served.max_model_len;
   engine_ = model.engine;
   ceilings_ = {.seqs = settings.max_num_seqs_ceiling_on(),

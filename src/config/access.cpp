@@ -37,7 +37,8 @@ class TenantsReader {
       return read_document(YAML::Load(bytes));
     } catch (const YAML::Exception& error) {
       return invalid_argument(where(error.mark) +
-                              ": not valid YAML. Indent with spaces, and put a key with "
+                              ": not valid YAML. Use ordinary spaces, to indent and after a colon, "
+                              "and put a key with "
                               "punctuation in single quotes");
     }
   }

@@ -310,6 +310,7 @@ void add_batch(Builder& b) {
         "The most sequences that run at once.");
   b.add("max-num-batched-tokens", &S::max_num_batched_tokens, or_word("auto", integer(1, 1 << 20)),
         "The most tokens in a step: fewer shorten the gaps between tokens, more speed up prompts. "
+        "The targets policy may take fewer. "
         "auto is 512 on CPU and 8192 on CUDA, or max-num-seqs if that is more.");
   b.add("enable-chunked-prefill", &S::enable_chunked_prefill, boolean(),
         "Spread a long prompt over several steps, so that running streams keep moving.");
@@ -325,9 +326,11 @@ void add_targets(Builder& b) {
   const auto target = or_word("none", duration(1us));
   b.live_group("Targets");
   b.add("ttft-target", &S::ttft_target, target,
-        "A request misses its targets when its first token takes longer than this.");
+        "A request misses its targets when its first token takes longer than this. Unset, the "
+        "targets policy derives one.");
   b.add("itl-target", &S::itl_target, target,
-        "A request misses its targets when its worst gap between tokens is longer than this.");
+        "A request misses its targets when its worst gap between tokens is longer than this. "
+        "Unset, the targets policy derives one.");
   b.add("tpot-target", &S::tpot_target, target,
         "A request misses its targets when its mean gap between tokens is longer than this.");
   b.add("e2e-target", &S::e2e_target, target,
@@ -341,7 +344,8 @@ void add_admission(Builder& b) {
   b.add("max-num-waiting-tokens", &S::max_num_waiting_tokens, integer<int64_t>(1, 1'000'000'000),
         "The most prompt tokens in the queue. An empty queue takes any valid prompt.");
   b.add("max-queue-time", &S::max_queue_time, duration(1ms),
-        "A request that has waited this long without starting is refused.");
+        "A request that has waited this long without starting is refused. The targets policy "
+        "refuses it as soon as it can tell.");
   b.add("max-output-tokens", &S::max_output_tokens, integer(1, 1 << 24),
         "The longest answer to a request that sets no max_tokens.");
 }

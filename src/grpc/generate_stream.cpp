@@ -148,9 +148,7 @@ grpc::ServerWriteReactor<grpc::ByteBuffer>* start_generate_stream(
   return stream.get();
 }
 
-grpc::ServerWriteReactor<grpc::ByteBuffer>* refuse_stream(const grpc::Status& refusal,
-                                                          TimePoint arrived_at, Service& service) {
-  service.count_refused(from_wire(refusal), arrived_at);
+grpc::ServerWriteReactor<grpc::ByteBuffer>* end_stream(const grpc::Status& refusal) {
   return new RefusedStream(refusal);
 }
 

@@ -17,9 +17,8 @@ grpc::ServerWriteReactor<grpc::ByteBuffer>* start_generate_stream(
     grpc::CallbackServerContext& context, GenerateInput input, Service& service,
     std::atomic<int64_t>& open_streams);
 
-// Counts the request, and returns a reactor that only ends the call.
-grpc::ServerWriteReactor<grpc::ByteBuffer>* refuse_stream(const grpc::Status& refusal,
-                                                          TimePoint arrived_at, Service& service);
+// A reactor that only ends the call.
+grpc::ServerWriteReactor<grpc::ByteBuffer>* end_stream(const grpc::Status& refusal);
 
 // For a refusal that is worth retrying, says when. gRPC's own retry policy obeys it.
 void add_retry_hint(grpc::CallbackServerContext& context, const Status& status,

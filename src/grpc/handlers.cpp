@@ -55,14 +55,20 @@ grpc::Status Handlers::admit(grpc::CallbackServerContext& context, Caller& calle
 
 grpc::ServerWriteReactor<grpc::ByteBuffer>* Handlers::Generate(grpc::CallbackServerContext* context,
                                                                const grpc::ByteBuffer* in) {
+  // A call that is cancelled between its headers and its message comes here too, and is no request.
+  if (!in->Valid()) return end_stream({grpc::INVALID_ARGUMENT, "the call ended without a request"});
   const TimePoint now = Clock::now();
+  const auto refuse = [&](const grpc::Status& refusal) {
+    service_.count_refused(from_wire(refusal), now);
+    return end_stream(refusal);
+  };
   Caller caller;
   if (const grpc::Status admission = admit(*context, caller); !admission.ok()) {
-    return refuse_stream(admission, now, service_);
+    return refuse(admission);
   }
   v1::GenerateRequest request;
   if (const Status parsed = parse(*in, service_.max_request_bytes(), request); !parsed.ok()) {
-    return refuse_stream(to_wire(parsed), now, service_);
+    return refuse(to_wire(parsed));
   }
   GenerateInput input = from_wire(request);
   input.caller = std::move(caller);

@@ -52,9 +52,11 @@ void models(const Context& context) {
   if (!found.ok()) return context.refuse(found.status());
   const ServedModel& model = **found;
   static const std::time_t created = std::time(nullptr);
-  const std::string entry = fmt::format(
-      R"({{"id":{},"object":"model","created":{},"owned_by":"takt","root":{},"max_model_len":{}}})",
-      json_string(model.name), created, json_string(model.source), model.max_model_len);
+  const std::string entry =
+      fmt::format(R"({{"id":{},"object":"model","created":{},"owned_by":"takt","root":{},)"
+                  R"("max_model_len":{},"simulated":{}}})",
+                  json_string(model.name), created, json_string(model.source), model.max_model_len,
+                  model.device == "sim");
   if (!context.path.starts_with(kModelPrefix)) {
     return context.outbox->reply({.body = R"({"object":"list","data":[)" + entry + "]}"});
   }

@@ -90,7 +90,14 @@ def test_every_short_rpc_with_a_tight_deadline_has_one_outcome(serve):
             results |= set(pool.map(call, [draw.uniform(0, 2 * service_time) for _ in range(1000)]))
     assert results == {2, "DEADLINE_EXCEEDED"}
     server.await_idle()
-    assert server.outcomes()["failed"] == 0
+    assert (server.outcomes()["failed"], server.outcomes()["invalid"]) == (0, 0)
+
+
+def test_a_call_that_ends_before_its_message_is_no_request(tiny):
+    before = tiny.metric("requests_received_total")
+    call = tiny.channel.stream_stream("/takt.v1.InferenceService/Generate")(iter([]))
+    assert "without a request" in refusal(lambda: list(call)).details()
+    assert tiny.metric("requests_received_total") == before
 
 
 def test_a_full_queue_refuses_with_a_retry_hint(serve_endless):

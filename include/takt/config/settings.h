@@ -57,7 +57,7 @@ struct Settings {
   int32_t max_num_seqs = 256;
   std::optional<int32_t> max_num_batched_tokens;  // read it through max_num_batched_tokens_on()
   bool enable_chunked_prefill = true;
-  SchedulingPolicy scheduling_policy = SchedulingPolicy::kFcfs;
+  SchedulingPolicy scheduling_policy = SchedulingPolicy::kTargets;
 
   // Targets; unset: not judged
   std::optional<Duration> ttft_target;
