@@ -1,16 +1,11 @@
 #include "takt/metrics/metrics.h"
 
-#include <prometheus/counter.h>
-#include <prometheus/gauge.h>
-#include <prometheus/histogram.h>
-#include <prometheus/registry.h>
-#include <prometheus/text_serializer.h>
-
 #include <array>
 #include <cmath>
 #include <mutex>
 #include <utility>
 
+#include "catalogue.h"
 #include "process.h"
 
 namespace takt {
@@ -19,7 +14,7 @@ namespace {
 using prometheus::Counter;
 using prometheus::Gauge;
 using prometheus::Histogram;
-using prometheus::Labels;
+using Labels = Catalogue::Labels;
 
 constexpr std::array<std::string_view, 6> kOutcomeNames = {"succeeded", "invalid",   "rejected",
                                                            "timed_out", "cancelled", "failed"};
@@ -33,56 +28,6 @@ bool can_cause(Cause cause, Target target) {
   }
   return (cause == Cause::kDecode) != (target == Target::kTtft);
 }
-
-// Makes series that share the prefix and the model's label.
-class Catalogue {
- public:
-  explicit Catalogue(const MetricsConfig& config)
-      : prefix_(config.prefix), model_{{"model_name", config.model_name}} {
-    for (const Duration bound : config.buckets) seconds_.push_back(to_seconds(bound));
-  }
-
-  // Dashboards and gateways written for vLLM also read a few series that only it has.
-  bool mimics_vllm() const { return prefix_ == "vllm:"; }
-
-  Counter* counter(const char* name, const char* help, const Labels& labels = {}) {
-    return &family(prometheus::BuildCounter(), name, help).Add(labels);
-  }
-
-  Gauge* gauge(const char* name, const char* help, const Labels& labels = {}) {
-    return &family(prometheus::BuildGauge(), name, help).Add(labels);
-  }
-
-  Histogram* seconds(const char* name, const char* help, const Labels& labels = {}) {
-    return &family(prometheus::BuildHistogram(), name, help).Add(labels, seconds_);
-  }
-
-  Histogram* tokens(const char* name, const char* help) {
-    Histogram::BucketBoundaries bounds;
-    for (int bound = 1; bound <= 65536; bound *= 2) bounds.push_back(bound);
-    return &family(prometheus::BuildHistogram(), name, help).Add({}, bounds);
-  }
-
-  Histogram* ratios(const char* name, const char* help) {
-    const Histogram::BucketBoundaries bounds = {0.01, 0.02, 0.05, 0.1, 0.15, 0.2,
-                                                0.3,  0.5,  1,    2,   5};
-    return &family(prometheus::BuildHistogram(), name, help).Add({}, bounds);
-  }
-
-  std::string render() const { return prometheus::TextSerializer().Serialize(registry_.Collect()); }
-
- private:
-  template <typename T>
-  prometheus::Family<T>& family(prometheus::detail::Builder<T> builder, const char* name,
-                                const char* help) {
-    return builder.Name(prefix_ + name).Help(help).Labels(model_).Register(registry_);
-  }
-
-  std::string prefix_;
-  Labels model_;
-  Histogram::BucketBoundaries seconds_;
-  prometheus::Registry registry_;
-};
 
 }  // namespace
 
@@ -223,7 +168,7 @@ struct Metrics::Series {
   Histogram* vllm_step_tokens = nullptr;
 
   std::mutex mutex;  // for `limits`, and to bring `cpu` up to date
-  Limits limits;
+  std::map<std::string, Gauge*> limits;
 };
 
 Metrics::Metrics(const MetricsConfig& config) : series_(std::make_unique<Series>(config)) {}
@@ -249,14 +194,19 @@ void Metrics::describe_device(bool simulated) { series_->simulated->Set(simulate
 void Metrics::set_limit(std::string_view setting, double value) {
   const std::string key(setting);
   const std::scoped_lock lock(series_->mutex);
-  series_->limits[key] = value;
-  series_->all.gauge("limit", "A limit in force; durations are in seconds.", {{"setting", key}})
-      ->Set(value);
+  Gauge*& gauge = series_->limits[key];
+  if (gauge == nullptr) {
+    gauge = series_->all.gauge("limit", "A limit in force; durations are in seconds.",
+                               {{"setting", key}});
+  }
+  gauge->Set(value);
 }
 
 Limits Metrics::limits() const {
   const std::scoped_lock lock(series_->mutex);
-  return series_->limits;
+  Limits limits;
+  for (const auto& [setting, gauge] : series_->limits) limits[setting] = gauge->Value();
+  return limits;
 }
 
 int64_t Metrics::kv_cache_tokens() const { return std::llround(series_->kv_tokens->Value()); }

@@ -44,6 +44,18 @@ TEST(Metrics, ThreeGapsAreThreeSamplesAndOneMean) {
   EXPECT_DOUBLE_EQ(series_value(text, "takt_request_max_token_gap_seconds_sum"), 0.1);
 }
 
+TEST(Metrics, BoundsAreSpeltAsRulesWouldSpellThem) {
+  Metrics metrics({.model_name = "m"});
+  metrics.next_token(70ms);
+  metrics.next_token(1h);
+  const std::string text = metrics.render({});
+  for (const auto& [bound, count] :
+       {std::pair("0.0001", 0), {"0.07", 1}, {"600", 1}, {"+Inf", 2}}) {
+    const std::string label = std::string("le=\"") + bound + "\"";
+    EXPECT_EQ(series_value(text, "takt_inter_token_latency_seconds_bucket", label), count);
+  }
+}
+
 TEST(Metrics, AModelNameStaysInsideItsLabel) {
   const std::string text = Metrics({.model_name = "a\"} 1\nb\\"}).render({.running = 3});
   EXPECT_EQ(series_value(text, "takt_num_requests_running", R"(model_name="a\"} 1\nb\\")"), 3);
