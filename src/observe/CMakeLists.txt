@@ -3,6 +3,7 @@ find_package(nlohmann_json REQUIRED)
 find_package(spdlog REQUIRED)
 
 takt_module(observe
-  SOURCES collector.cpp log_file.cpp observer.cpp read_json.cpp spans.cpp write_json.cpp
+  SOURCES advice.cpp collector.cpp diagnosis.cpp explain.cpp log_file.cpp observer.cpp perfetto.cpp
+          read_json.cpp spans.cpp wording.cpp write_json.cpp
   PUBLIC takt_metrics
   PRIVATE CURL::libcurl nlohmann_json::nlohmann_json spdlog::spdlog Threads::Threads)

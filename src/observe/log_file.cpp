@@ -17,8 +17,8 @@ LogFile::~LogFile() {
 }
 
 Status LogFile::open() {
-  struct stat named {};
-  struct stat held {};
+  struct stat named{};
+  struct stat held{};
   if (stat(path_.c_str(), &named) == 0 && fstat(file_, &held) == 0 && named.st_dev == held.st_dev &&
       named.st_ino == held.st_ino) {
     return {};

@@ -15,7 +15,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-// Far above any real value, and low enough that no sum over a million records overflows.
+// Far above any real value, and low enough that sums of them do not overflow.
 constexpr double kMaxMilliseconds = 1e9;
 constexpr double kMaxUnixSeconds = 8e9;
 constexpr size_t kMaxLineBytes = 65536;
