@@ -83,7 +83,9 @@ void OnlineCost::observe(const StepShape& shape, Duration took) {
   }
   const double error = std::clamp(std::log(ratio), -kMaxError, kMaxError);
   correct(shares, error);
-  if (shape.chunks > 0) mean_error_ += (std::abs(error) - mean_error_) / kErrorMemory;
+  if (shape.chunks == 0) return;
+  errors_seen_ = std::min(errors_seen_ + 1, kErrorMemory);
+  mean_error_ += (std::abs(error) - mean_error_) / errors_seen_;
 }
 
 // A Kalman filter on the factors' logarithms, which keeps them positive. The derivative of a
@@ -107,6 +109,6 @@ void OnlineCost::correct(const Parts& shares, double error) {
 
 // A request is judged by its worst gap of hundreds. Six mean errors are 4.8 standard deviations of
 // a normal error, and still about four when the mean itself is underestimated.
-double OnlineCost::caution() const { return std::min(1.01 + (6 * mean_error_), 1.5); }
+double OnlineCost::caution() const { return std::min(1.01 + (6 * mean_error_), 3.0); }
 
 }  // namespace takt

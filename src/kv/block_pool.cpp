@@ -5,16 +5,20 @@
 #include "takt/core/check.h"
 
 namespace takt {
+namespace {
 
-size_t BlockPool::LeadingBytes::operator()(const BlockHash& hash) const noexcept {
-  size_t value = 0;
-  std::memcpy(&value, hash.data(), sizeof value);
-  return value;
+uint64_t key_of(const BlockHash& hash) {
+  uint64_t key = 0;
+  std::memcpy(&key, hash.data(), sizeof key);
+  return key;
 }
+
+}  // namespace
 
 BlockPool::BlockPool(int32_t num_blocks) : num_blocks_(num_blocks) {
   TAKT_CHECK(num_blocks > 0);
   blocks_.resize(static_cast<size_t>(num_blocks) + 1);
+  index_.reserve(blocks_.size());  // so that it does not grow in the middle of a step
   blocks_[ring_head()].older = ring_head();
   blocks_[ring_head()].newer = ring_head();
 }
@@ -25,7 +29,7 @@ BlockId BlockPool::allocate() {
     if (first_untouched_ < num_blocks_) {
       blank_.push_back(first_untouched_++);
     } else {
-      forget(blocks_[blocks_[ring_head()].newer].hash);
+      unindex(blocks_[ring_head()].newer);
     }
   }
   const BlockId id = blank_.back();
@@ -60,20 +64,21 @@ void BlockPool::publish(BlockId id, const BlockHash& hash) {
   Block& block = blocks_[id];
   TAKT_CHECK(block.holders > 0 && !block.indexed);
   block.hash = hash;
-  block.indexed = index_.try_emplace(hash, id).second;
+  block.indexed = index_.try_emplace(key_of(hash), id).second;
 }
 
 std::optional<BlockId> BlockPool::find(const BlockHash& hash) const {
-  const auto entry = index_.find(hash);
-  if (entry == index_.end()) return std::nullopt;
+  const auto entry = index_.find(key_of(hash));
+  if (entry == index_.end() || blocks_[entry->second].hash != hash) return std::nullopt;
   return entry->second;
 }
 
 void BlockPool::forget(const BlockHash& hash) {
-  const auto entry = index_.find(hash);
-  if (entry == index_.end()) return;
-  const BlockId id = entry->second;
-  index_.erase(entry);
+  if (const std::optional<BlockId> id = find(hash)) unindex(*id);
+}
+
+void BlockPool::unindex(BlockId id) {
+  index_.erase(key_of(blocks_[id].hash));
   blocks_[id].indexed = false;
   if (blocks_[id].holders > 0) return;
   unlink(id);

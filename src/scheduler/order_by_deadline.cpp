@@ -79,7 +79,11 @@ class LaneOrder {
     let_short_jobs_pass(jobs, start);
     for (const Job& job : jobs) add_turn(*job.sequence, true);
 
-    for (size_t n = 0; n < kWindow && late != lane.set_aside.end(); ++n) rest_.push_back(*late++);
+    int64_t room = outlook_.config.max_num_batched_tokens - ahead_.tokens;
+    for (size_t n = 0; n < kWindow && late != lane.set_aside.end() && room > 0; ++n) {
+      room -= (*late)->work.tokens;
+      rest_.push_back(*late++);
+    }
     std::ranges::sort(rest_, ByAge{});
     rest_.resize(std::min(rest_.size(), kWindow));
     for (Sequence* sequence : rest_) add_turn(*sequence, false);

@@ -45,9 +45,13 @@ int32_t Sequence::plan(int32_t count, int32_t block_count, Step& step) {
                            .block_begin = size_of(step.blocks),
                            .block_count = block_count});
   step.blocks.insert(step.blocks.end(), blocks.begin(), blocks.begin() + block_count);
-  for (; planned < end; ++planned) {
+  if (count == 1) {
     step.tokens.push_back(planned < known() ? tokens[planned] : pending_token(newest_sample));
+  } else {
+    TAKT_CHECK(end <= known());
+    step.tokens.insert(step.tokens.end(), tokens.begin() + planned, tokens.begin() + end);
   }
+  planned = end;
   ++steps_in_flight;
   const int32_t first = next_sample;
   while (next_sample <= end) add_sample(step);
@@ -56,22 +60,21 @@ int32_t Sequence::plan(int32_t count, int32_t block_count, Step& step) {
 
 void Sequence::add_sample(Step& step) {
   const Segment& segment = step.segments.back();
-  Sample sample{.segment = size_of(step.segments) - 1,
-                .row = segment.token_begin + (next_sample - 1 - segment.position),
-                .position = next_sample,
-                .prompt_length = prompt_length,
-                .bias_begin = size_of(step.biases),
-                .bias_count = 0,
-                .sampling = request.sampling};
+  newest_sample = size_of(step.samples);
+  Sample& sample = step.samples.emplace_back();
+  sample.segment = size_of(step.segments) - 1;
+  sample.row = segment.token_begin + (next_sample - 1 - segment.position);
+  sample.position = next_sample;
+  sample.prompt_length = prompt_length;
+  sample.bias_begin = size_of(step.biases);
+  sample.sampling = request.sampling;
   if (scoring()) {
     sample.forced = tokens[next_sample];
   } else {
     const auto& biases = output_length() < request.min_tokens ? early_biases : request.logit_bias;
-    step.biases.insert(step.biases.end(), biases.begin(), biases.end());
+    if (!biases.empty()) step.biases.insert(step.biases.end(), biases.begin(), biases.end());
     sample.bias_count = size_of(biases);
   }
-  newest_sample = size_of(step.samples);
-  step.samples.push_back(sample);
   ++next_sample;
   ++samples_in_flight;
 }

@@ -30,6 +30,9 @@ INSTANTIATE_TEST_SUITE_P(Depth, Targets, testing::Values(1, 2));
 
 TEST_P(Targets, StepsFillTheGapAndChunksShrinkAsAttentionGrows) {
   TimedRig rig(timed_config(), GetParam());
+  rig.offer(10, 50, [&](int /*index*/) { return rig.request(1000, 1); });  // earns the model trust
+  rig.run_to_idle();
+  rig.steps.clear();
   const RequestId stream = rig.submit(16, 500);
   rig.run_steps(5);
   rig.submit(60'000, 1);

@@ -107,5 +107,19 @@ TEST(BlockPool, ForgottenBlocksBecomeBlank) {
   EXPECT_EQ(allocate(pool, 2), (Blocks{1, 2}));
 }
 
+TEST(BlockPool, HashesThatDifferOnlyInTheirLastByteAreNotConfused) {
+  BlockPool pool(2);
+  const Blocks blocks = allocate(pool, 2);
+  BlockHash twin = name(0);
+  twin.back() = 1;
+  pool.publish(blocks[0], name(0));
+  pool.publish(blocks[1], twin);
+  EXPECT_NE(pool.find(twin), blocks[0]);
+  pool.forget(twin);
+  pool.release(Blocks{blocks[1]});
+  EXPECT_EQ(pool.allocate(), blocks[1]);
+  EXPECT_EQ(pool.find(name(0)), blocks[0]);
+}
+
 }  // namespace
 }  // namespace takt

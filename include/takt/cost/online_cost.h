@@ -21,7 +21,7 @@ class OnlineCost {
   Duration predict(const StepShape& shape) const;
   void observe(const StepShape& shape, Duration took);
 
-  // A step with prefill seldom takes longer than its prediction times this: 1.01 to 1.5.
+  // A step with prefill seldom takes longer than its prediction times this: 1.01 to 3.
   double caution() const;
 
  private:
@@ -39,7 +39,9 @@ class OnlineCost {
   double pair_seconds_;
   Parts factors_ = {1, 1, 1, 1};
   std::array<Parts, kParts> covariance_{};
-  double mean_error_ = 0.02;  // absolute, in the logarithm
+  // Absolute, in the logarithm, over steps with prefill. It starts as if four had been well off.
+  double mean_error_ = 0.08;
+  double errors_seen_ = 4;
 };
 
 // The shape of one sequence's `count` tokens from `position` on, with one sample.

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <cstddef>
+#include <boost/unordered/unordered_flat_map.hpp>
 #include <cstdint>
 #include <optional>
 #include <span>
-#include <unordered_map>
 #include <vector>
 
 #include "takt/core/ids.h"
@@ -50,11 +49,8 @@ class BlockPool {
     BlockHash hash{};
   };
 
-  struct LeadingBytes {
-    size_t operator()(const BlockHash& hash) const noexcept;
-  };
-
   BlockId ring_head() const { return num_blocks_; }
+  void unindex(BlockId id);
   void link_newest(BlockId id);
   void unlink(BlockId id);
 
@@ -63,7 +59,9 @@ class BlockPool {
   BlockId first_untouched_ = 0;
   std::vector<Block> blocks_;   // and one more: the ring's head
   std::vector<BlockId> blank_;  // free, used before and not indexed
-  std::unordered_map<BlockHash, BlockId, LeadingBytes> index_;
+  // By the leading bytes of the hash, which keeps it small. A look-up checks the rest, and of two
+  // prefixes that share those bytes only one is cached.
+  boost::unordered_flat_map<uint64_t, BlockId> index_;
 };
 
 }  // namespace takt
