@@ -146,10 +146,10 @@ grpc-port: 50051
 port: 8000
 
 # The key that clients must send as a bearer token. Health and metrics need none.
-api-key: null
+api-key: none
 
 # The key for /debug/requests and takt explain, which need it once any key is set.
-admin-key: null
+admin-key: none
 
 # A YAML file that gives each tenant its keys, its limits and a prefix cache of its own.
 tenants: none

@@ -96,7 +96,7 @@ class EntryCollector final : public YAML::EventHandler {
     if (entries_.size() > kMaxEntries) fail(mark, "too many keys for a config file");
     if (!entries_.empty() &&
         entries_.back().key.size() + entries_.back().text.size() > kMaxTextBytes) {
-      fail(mark, quote(entries_.back().key) + " is too long");
+      fail(mark, show_name(entries_.back().key) + " is too long");
     }
   }
 
@@ -109,6 +109,14 @@ class EntryCollector final : public YAML::EventHandler {
 };
 
 }  // namespace
+
+std::string show_name(std::string_view name) {
+  const std::string_view head = name.substr(0, name.find_first_of(":= \t"));
+  const bool is_words =
+      lower_case(head).find_first_not_of("abcdefghijklmnopqrstuvwxyz-_") == std::string::npos;
+  if (!is_words || head.size() > 40) return "this name";
+  return quote(head) + (head == name ? "" : " with what follows it");
+}
 
 Result<std::string> read_bytes(const std::string& path, const std::string& kind) {
   constexpr std::streamsize kMaxBytes = 1 << 20;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "takt/core/status.h"
@@ -17,6 +18,10 @@ struct Entry {
   Shape shape = Shape::kNull;
   std::string text;  // a list's items are joined by commas
 };
+
+// A name from the file, for a message. A slip of the keyboard can put a secret where a name
+// belongs, so only leading words are quoted.
+std::string show_name(std::string_view name);
 
 // For the YAML parser. `kind` is what a fault calls the file.
 Result<std::string> read_bytes(const std::string& path, const std::string& kind);

@@ -54,10 +54,13 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 }
 
 Status unknown_key(std::string_view key) {
+  if (key.find_first_of(":=") != std::string_view::npos) {
+    return invalid_argument("expected `key: value`, with a space after the colon");
+  }
   std::optional<std::string> nearest = nearest_key(key);
   if (edit_distance(key.substr(0, 2 * kVersionKey.size()), kVersionKey) <= 3) nearest = kVersionKey;
   return invalid_argument(
-      quote(key) + " is not a setting; " +
+      config::show_name(key) + " is not a setting; " +
       (nearest ? "did you mean " + *nearest + "?" : "`takt serve --help` lists them"));
 }
 
@@ -65,8 +68,11 @@ Status assign(size_t row, std::string_view text, std::string source, LoadedSetti
   text = config::trim(text);
   if (!table()[row].assign(text, loaded.settings)) {
     const SettingInfo& info = table()[row].info;
+    // A URL may hold a password, and YAML joins an indented "api-key ..." to the line above.
+    const bool hidden = info.is_secret || info.value_name == "URL" ||
+                        config::lower_case(text).find("key") != std::string::npos;
     return invalid_argument(source + ": " + info.key + " must be " + info.accepts +
-                            (info.is_secret ? "" : ", not " + quote(text)));
+                            (hidden ? "" : ", not " + quote(text)));
   }
   loaded.sources[row] = std::move(source);
   return {};
@@ -94,7 +100,7 @@ Status apply_file(const std::string& path, LoadedSettings& loaded) {
   std::map<std::string, std::string> seen_at;
   for (const Entry& entry : entries) {
     const auto fault = [&](const std::string& message) {
-      return invalid_argument(quote(entry.key) + message).within(entry.where);
+      return invalid_argument(config::show_name(entry.key) + message).within(entry.where);
     };
     const std::string key = with_dashes(config::trim(entry.key));
     if (const auto [first, is_new] = seen_at.emplace(key, entry.where); !is_new) {
@@ -106,7 +112,11 @@ Status apply_file(const std::string& path, LoadedSettings& loaded) {
     }
     const auto row = find_row(key);
     if (!row) return unknown_key(entry.key).within(entry.where);
-    if (entry.shape == Entry::Shape::kNull) continue;
+    if (entry.shape == Entry::Shape::kNull) {
+      if (!table()[*row].is_guard) continue;
+      return fault(
+          " has no value. Put one with '#' or '&' in single quotes; to go without, write none");
+    }
     if (entry.shape == Entry::Shape::kList && !table()[*row].is_list) {
       return fault(" takes one value, not a list");
     }
@@ -134,13 +144,19 @@ bool is_for_development(std::string_view name) {
 
 Status apply_environment(const NamedValues& environment, LoadedSettings& loaded) {
   for (const auto& [name, value] : environment) {
-    // An empty variable is unset: Compose and Helm make one out of a missing value.
-    if (!name.starts_with(kVariablePrefix) || config::trim(value).empty() ||
-        is_from_kubernetes(name, value) || is_for_development(name)) {
+    if (!name.starts_with(kVariablePrefix) || is_from_kubernetes(name, value) ||
+        is_for_development(name)) {
       continue;
     }
     const std::string key = with_dashes(config::lower_case(name.substr(kVariablePrefix.size())));
-    if (const auto row = find_row(key); row && name == variable_name(key)) {
+    const auto row = find_row(key);
+    // An empty variable is unset: Compose and Helm make one out of a missing value.
+    if (config::trim(value).empty()) {
+      if (row && table()[*row].is_guard)
+        loaded.warnings.push_back(name + " is empty, and is ignored");
+      continue;
+    }
+    if (row && name == variable_name(key)) {
       TAKT_RETURN_IF_ERROR(assign(*row, value, name, loaded));
       continue;
     }

@@ -65,7 +65,7 @@ bool FileWatch::emptied() const { return seen_ && seen_->bytes == 0 && first_ &&
 bool FileWatch::is_special() const { return seen_ && !seen_->regular; }
 
 std::optional<FileWatch::Stamp> FileWatch::look() const {
-  struct stat status {};
+  struct stat status{};
   if (!path_ || stat(path_->c_str(), &status) != 0) return std::nullopt;
   return Stamp{
       .regular = S_ISREG(status.st_mode),

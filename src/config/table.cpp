@@ -92,7 +92,7 @@ Kind<std::optional<T>> or_word(const std::string& word, const Kind<T>& kind) {
             const Value value = kind.parse(text);
             return value ? std::optional<Value>(value) : std::nullopt;
           },
-          [=](const Value& value) { return value ? kind.format(*value) : word; }};
+          [=](const Value& value) { return value ? kind.format(*value) : word; }, kind.is_secret};
 }
 
 bool is_made_of(std::string_view text, std::string_view punctuation) {
@@ -184,7 +184,7 @@ class Builder {
 
   // `Field` is T, or an optional T whose absence has no spelling but YAML's null.
   template <typename Field, typename T>
-  void add(const char* key, Field Settings::*field, const Kind<T>& kind, const char* help) {
+  void add(const char* key, Field Settings::* field, const Kind<T>& kind, const char* help) {
     Row& row = rows_.emplace_back();
     row.is_list = std::is_same_v<T, std::optional<std::vector<Duration>>>;
     row.assign = [field, parse = kind.parse](std::string_view text, Settings& settings) {
@@ -212,6 +212,9 @@ class Builder {
                 .is_live = live_,
                 .is_secret = kind.is_secret};
   }
+
+  // Marks the last row.
+  void guard() { rows_.back().is_guard = true; }
 
   std::vector<Row> take() { return std::move(rows_); }
 
@@ -357,16 +360,21 @@ void add_network(Builder& b) {
   b.add("grpc-port", &S::grpc_port, integer(0, 65535), "The port for gRPC. 0 picks a free one.");
   b.add("port", &S::port, integer(0, 65535),
         "The HTTP port, for the OpenAI API, metrics and health. 0 picks a free one.");
-  b.add("api-key", &S::api_key, secret(),
+  b.add("api-key", &S::api_key, or_word("none", secret()),
         "The key that clients must send as a bearer token. Health and metrics need none.");
-  b.add("admin-key", &S::admin_key, secret(),
+  b.guard();
+  b.add("admin-key", &S::admin_key, or_word("none", secret()),
         "The key for /debug/requests and takt explain, which need it once any key is set.");
+  b.guard();
   b.add("tenants", &S::tenants, or_word("none", text("FILE")),
         "A YAML file that gives each tenant its keys, its limits and a prefix cache of its own.");
+  b.guard();
   b.add("tls-cert", &S::tls_cert, or_word("none", text("FILE")),
         "A PEM certificate chain. With it, both ports speak only TLS.");
+  b.guard();
   b.add("tls-key", &S::tls_key, or_word("none", text("FILE")),
         "The certificate's private key, in PEM and without a passphrase.");
+  b.guard();
   b.add("max-connections", &S::max_connections, integer(1, 1 << 20),
         "The most open connections on each port. Further ones are refused as overload, except "
         "for health and metrics.");

@@ -12,6 +12,7 @@ namespace takt::config {
 struct Row {
   SettingInfo info;
   bool is_list = false;
+  bool is_guard = false;  // left empty by accident, it would leave the server open
   // False, with the settings unchanged, when the text is not what info.accepts describes.
   std::function<bool(std::string_view text, Settings& settings)> assign;
   std::function<bool(const Settings& a, const Settings& b)> same;

@@ -4,6 +4,7 @@
 #include <grpc/support/log.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
@@ -28,6 +29,9 @@ void configure(grpc::ServerBuilder& builder, const GrpcConfig& config, int64_t m
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5000);
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 16384);
+  // gRPC holds a whole message before any key is checked. Past this it resets calls to make room.
+  builder.SetResourceQuota(
+      grpc::ResourceQuota().Resize(std::max(int64_t{1} << 30, 4 * max_request_bytes)));
   // gRPC calls an oversized request RESOURCE_EXHAUSTED, which invites a retry. With some room
   // here, the service gets to refuse most of them as invalid, naming the setting.
   builder.SetMaxReceiveMessageSize(

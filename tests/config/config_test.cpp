@@ -115,8 +115,8 @@ max-output-tokens: 8
 host: '[::1]'
 grpc-port: 9
 port: 10
-api-key: null
-admin-key: null
+api-key: none
+admin-key: none
 tenants: ~/t.yaml
 tls-cert: c.pem
 tls-key: k.pem
@@ -189,7 +189,7 @@ histogram-buckets:
                           .histogram_buckets = std::vector<Duration>{500us, 2s},
                           .otlp_traces_endpoint = "https://[::1]:4318/v1/traces"};
   ASSERT_EQ(settings_of(loaded), expected);
-  EXPECT_EQ(std::ranges::count(loaded->sources, "default"), 2) << "all but the two secrets";
+  EXPECT_EQ(std::ranges::count(loaded->sources, "default"), 0) << "a key is missing above";
   EXPECT_EQ(settings_of(load_file(render_settings(*loaded))), expected);
 }
 
@@ -199,12 +199,25 @@ TEST(Config, NeverShowsAKey) {
   const std::string text = render_settings(*loaded);
   EXPECT_EQ(text.find("s3cret"), std::string::npos);
   EXPECT_TRUE(refuses(load_file(text), "api-key must be"));
-  for (const char* bytes : {"api-key: s3cret x", "api-key: [s3cret]", "api-key:s3cret\nport: 1",
-                            "api-key: s3cret\nadmin-key: s3cret", "api-kye: s3cret"}) {
+  for (const char* bytes :
+       {"api-key: s3cret x", "api-key: [s3cret]", "api-key:s3cret\nport: 1",
+        "api-key: s3cret\nadmin-key: s3cret", "api-kye: s3cret", "port: 1\napi-key:s3cret",
+        "port: 1\napi-key=s3cret", "port: 1\napi-key s3cret", "port: 1\ns3cret", "api-key:\ns3cret",
+        "port: 1\n api-key s3cret", "s3cret: {a: 1}", "otlp-traces-endpoint: http://u:s3cret@a"}) {
     const Status fault = load_file(bytes).status();
     EXPECT_FALSE(fault.ok()) << bytes;
     EXPECT_EQ(fault.message().find("s3cret"), std::string::npos) << fault.message();
   }
+}
+
+TEST(Config, AGuardThatIsLeftEmptyDoesNotPassUnnoticed) {
+  for (const char* bytes : {"api-key:", "api-key: #abc", "api-key: &abc", "admin-key: null",
+                            "tenants:", "tls-cert:\ntls-key:"}) {
+    EXPECT_TRUE(refuses(load_file(bytes), "has no value")) << bytes;
+  }
+  const auto loaded = load_file("api-key: a", {}, {{"TAKT_API_KEY", ""}});
+  ASSERT_EQ(settings_of(loaded).api_key, "a");
+  EXPECT_EQ(loaded->warnings, std::vector<std::string>{"TAKT_API_KEY is empty, and is ignored"});
 }
 
 TEST(Config, CeilingsAreRoomyAndNeverBelowTheLimits) {
@@ -357,6 +370,8 @@ TEST(Config, ADamagedFileIsRefusedOrRendersBack) {
     std::string bytes = whole;
     for (int i = 0; i < 3; ++i) bytes[random() % bytes.size()] = damage[random() % damage.size()];
     const auto loaded = load_file(bytes);
+    if (loaded.ok() && (loaded->settings.api_key || loaded->settings.admin_key))
+      continue;  // not shown
     if (loaded.ok()) {
       ++loaded_count;
       ASSERT_EQ(settings_of(load_file(render_settings(*loaded))), loaded->settings) << seed;

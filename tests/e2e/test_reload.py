@@ -31,14 +31,15 @@ def test_max_num_seqs_moves_the_running_batch_and_no_request_fails(serve, path, 
     launcher = EMULATE if device == "cuda" else []
     flags = [f"--device={device}", "--threads=1", "--scheduling-policy=fcfs"]
     server = serve(TINY, *flags, "--config", path, launcher=launcher)
-    tokens = 12 if device == "cuda" else 200
+    tokens = 12 if device == "cuda" else 1000
     fields = {"prompt": "She", "max_tokens": tokens, "ignore_eos": True, "temperature": 0}
     done = threading.Event()
 
     def client():
         answers = []
         while not done.is_set():
-            answers.append(server.generate(**fields).tokens)
+            # Not streamed, so that the server and not this thread is what is busy.
+            answers.append(server.post("/v1/completions", fields)[1])
         return answers
 
     with ThreadPoolExecutor(8) as pool:
@@ -51,9 +52,9 @@ def test_max_num_seqs_moves_the_running_batch_and_no_request_fails(serve, path, 
         finally:
             done.set()
     answers = [answer for client in clients for answer in client.result()]
-    assert {len(answer) for answer in answers} == {tokens}
+    assert {answer["usage"]["completion_tokens"] for answer in answers} == {tokens}
     if device == "cpu":
-        assert all(answer == answers[0] for answer in answers)
+        assert len({answer["choices"][0]["text"] for answer in answers}) == 1
     assert server.outcomes()["succeeded"] == server.metric("requests_received_total")
 
 

@@ -38,7 +38,16 @@ def test_grpcurl_streams_by_reflection(tiny):
 def test_every_series_exists_at_zero_with_the_models_name(serve):
     server = serve(TINY, "--device=cpu", "--served-model-name=m")
     lines = [line for line in server.get("/metrics")[1].splitlines() if not line.startswith("#")]
-    assert all('model_name="m"' in line and line.endswith("} 0") for line in lines)
+    assert all('model_name="m"' in line for line in lines)
+    # What is not zero describes the process and its settings, and counts no work.
+    assert {line.split("{")[0] for line in lines if not line.endswith("} 0")} <= {
+        "takt_config_last_reload_successful",
+        "takt_kv_cache_tokens",
+        "takt_limit",
+        "takt_process_cpu_seconds_total",
+        "takt_process_resident_memory_bytes",
+        "takt_target_seconds",
+    }
     names = {line.split("{")[0].removeprefix("takt_") for line in lines}
     assert names >= {*OTHERS.split(), *(f"{name}_seconds_bucket" for name in HISTOGRAMS.split())}
     assert list(server.outcomes()) == OUTCOMES
