@@ -1,5 +1,6 @@
 # docker compose -f docker/compose.yaml up --build [--scale takt=3]
-# Every port is published on loopback only. Set TAKT_API_KEY before publishing 8000 or 50051 wider.
+# Every port is published on loopback only. Before publishing 8000 or 50051 wider, set TAKT_API_KEY,
+# and TAKT_ADMIN_KEY for `takt explain`.
 name: takt
 
 services:

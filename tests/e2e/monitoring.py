@@ -1,4 +1,4 @@
-"""A real Prometheus with the rules of docker/, and a model for the simulated servers it scrapes."""
+"""A real Prometheus with the rules of docker/."""
 
 import json
 import re
@@ -8,18 +8,9 @@ import urllib.request
 from contextlib import contextmanager
 
 import yaml
-from harness import ROOT, TINY, eventually, program
+from harness import ROOT, eventually, program
 
 DOCKER = ROOT / "docker"
-
-
-def write_8b_config(folder):
-    """On the simulated H100, a step of it takes about 6 ms and next to no CPU time."""
-    config = json.loads((TINY / "config.json").read_text())
-    config |= {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32}
-    config |= {"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128}
-    (folder / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 131072}))
-    return folder
 
 
 class Prometheus:

@@ -10,7 +10,7 @@ from string import Template
 
 import yaml
 from harness import eventually
-from monitoring import DOCKER, scraping, write_8b_config
+from monitoring import DOCKER, scraping
 
 DASHBOARD = json.loads((DOCKER / "grafana/takt.json").read_text())
 VARIABLES = {"job": "takt", "model": "m", "__rate_interval": "5m", "__range": "1h"}
@@ -55,7 +55,7 @@ def test_every_query_returns_data_and_every_series_named_exists(serve, tmp_path)
         "--scheduling-policy=fcfs",
     ]
     arguments = ["--device=sim", "--served-model-name=m", "--max-num-seqs=4", *targets]
-    server = serve(write_8b_config(tmp_path), *arguments)
+    server = serve("llama-3.1-8b", *arguments)
     with scraping(tmp_path, [server]) as prometheus:
         empty, end = queries(), time.monotonic() + 120
         for round_number in itertools.count():

@@ -12,7 +12,7 @@ from contextlib import closing
 import pytest
 from fleet import NAME, balancing, name_server, replicas
 from harness import ROOT, eventually, messages, refusal
-from monitoring import scraping, write_8b_config
+from monitoring import scraping
 
 import grpc
 
@@ -28,9 +28,9 @@ def dns():
 
 @pytest.fixture(scope="module")
 def servers(tmp_path_factory):
-    folder = write_8b_config(tmp_path_factory.mktemp("fleet"))
+    folder = tmp_path_factory.mktemp("fleet")
     limits = [f"--max-num-seqs={SEQS}", "--scheduling-policy=fcfs", "--drain-delay=5s"]
-    with replicas(folder, folder, "--device=sim", *limits) as started:
+    with replicas(folder, "llama-3.1-8b", "--device=sim", *limits) as started:
         yield started
 
 
