@@ -42,7 +42,8 @@ class SettingFlags {
 
   Result<SettingSources> sources() const {
     if (const std::vector<std::string> extras = command_.remaining(); !extras.empty()) {
-      const std::string& extra = extras.front();
+      // Without its value, which may be a key.
+      const std::string extra = extras.front().substr(0, extras.front().find('='));
       const std::optional<std::string> nearest = nearest_key(extra);
       return invalid_argument("unknown argument " + quote(extra) +
                               (nearest ? "; did you mean --" + *nearest + "?" : "; see --help"));
