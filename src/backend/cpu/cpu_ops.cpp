@@ -115,8 +115,9 @@ class CpuOps final : public Ops {
   Status allocate_cache(int32_t blocks) override {
     TAKT_RETURN_IF_ERROR(cache_.allocate(blocks));
     if (arithmetic_ != Arithmetic::kFloat) {
+      narrowed_inputs_ = weights_.widest_input();
       // A narrower row's stride may have the padding that the widest lacks.
-      const int64_t stride = narrow_stride(weights_.widest_input(), arithmetic_) + (2 * kMaxLanes);
+      const int64_t stride = narrow_stride(narrowed_inputs_, arithmetic_) + (2 * kMaxLanes);
       const int64_t rows = std::max(config_.max_tokens, config_.max_sequences);
       TAKT_ASSIGN_OR_RETURN(narrowed_, arena_.allocate<float>(rows * stride, Arena::Pages::kHuge,
                                                               "the inputs of a matrix product"));
@@ -280,6 +281,7 @@ class CpuOps final : public Ops {
 
   Activations narrow(const Buffer& in) {
     if (arithmetic_ == Arithmetic::kFloat) return rows_of(in);
+    TAKT_CHECK(in.width <= narrowed_inputs_);
     const Activations out = {narrowed_, narrow_stride(in.width, arithmetic_)};
     for_rows(in, [&](int row) {
       narrow_row(arithmetic_, rows_of(in).row(row), in.width, out.row(row));
@@ -312,6 +314,7 @@ class CpuOps final : public Ops {
   KvCache cache_;
   Sampler sampler_;
   float* narrowed_ = nullptr;
+  int narrowed_inputs_ = 0;  // that a row of it has room for
 
   const Step* step_ = nullptr;  // during launch()
   bool launched_ = false;
