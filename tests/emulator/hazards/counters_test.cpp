@@ -11,7 +11,7 @@ namespace takt::emulator {
 namespace {
 
 template <class T>
-const T& find(const std::vector<T>& all, std::string T::*field, const std::string& start) {
+const T& find(const std::vector<T>& all, std::string T::* field, const std::string& start) {
   const auto found =
       std::ranges::find_if(all, [&](const T& one) { return (one.*field).starts_with(start); });
   if (found == all.end()) throw std::runtime_error("nothing was counted for " + start);

@@ -47,7 +47,7 @@ __device__ uint32_t arrive(Omit omit, bool uses_fences, uint32_t* counter) {
     if (omit != Omit::kFirstFence) fence(omit);
     earlier = atomicAdd(counter, 1);
     if (omit != Omit::kSecondFence) fence(omit);
-  } else if (omit == Omit::kDeviceScope) {
+  } else if (omit == Omit::kDeviceScope) {  // NOLINT(bugprone-branch-clone): the assembly differs
     asm volatile("atom.acq_rel.cta.add.u32 %0, [%1], 1;" : "=r"(earlier) : "l"(counter) : "memory");
   } else {
     asm volatile("atom.acq_rel.gpu.add.u32 %0, [%1], 1;" : "=r"(earlier) : "l"(counter) : "memory");
@@ -215,7 +215,7 @@ __global__ void read_strided(int bytes, int stride, const char* in, int* out) {
   if (bytes == 8) copy_element<uint2>(stride * thread(), in, copy);
   if (bytes == 16) copy_element<uint4>(stride * thread(), in, copy);
   __syncwarp();
-  if (thread() == 0) *out = copy[bytes];
+  if (thread() == 0) *out = static_cast<uint8_t>(copy[bytes]);
 }
 
 __global__ void multiply_in_loops(int rounds, int steps, int row_bytes, float* out) {

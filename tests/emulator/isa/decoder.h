@@ -115,8 +115,7 @@ void emit_lanewise(Decoder& decoder, F function) {
       }
       warp.write(out, result, lanes);
     });
-  }
-  (std::index_sequence_for<In...>{});
+  }(std::index_sequence_for<In...>{});
 }
 
 // For rare instructions: one lane at a time, with each source extended to 64 bits by its type.

@@ -145,12 +145,11 @@ class Races::Visitor {
     Mark& latest = cell.reads.latest;
     const bool is_same_agent =
         latest.stamp.agent == mark_.stamp.agent && latest.cluster == mark_.cluster;
-    if (latest.lanes == 0 || (is_same_agent && latest.lanes == mark_.lanes)) {
-      latest = mark_;
-    } else if (is_same_agent && latest.stamp.time == mark_.stamp.time) {
+    if (is_same_agent && latest.stamp.time == mark_.stamp.time) {
       latest.lanes |= mark_.lanes;
       latest.is_strong &= mark_.is_strong;
-    } else if (follows(latest)) {
+    } else if (latest.lanes == 0 || (is_same_agent && latest.lanes == mark_.lanes) ||
+               follows(latest)) {
       latest = mark_;
     } else {
       shadow_->push(cell.reads, mark_);
