@@ -29,7 +29,7 @@ void set_option(int descriptor, int level, int name, int value) {
 }
 
 ino_t inode_of(int descriptor) {
-  struct stat status {};
+  struct stat status{};
   return fstat(descriptor, &status) == 0 && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
 }
 
