@@ -2,13 +2,14 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
+#include <csignal>
 #include <cstdio>
 #include <filesystem>
 #include <memory>
 
 #include "endpoint_options.h"
 #include "options.h"
-#include "signals.h"
 #include "takt/load/measure.h"
 #include "takt/workload/trace.h"
 #include "workload_options.h"
@@ -48,6 +49,20 @@ class ProgressLine {
   bool terminal_ = isatty(STDERR_FILENO) != 0;
   TimePoint next_at_ = Clock::now() + std::chrono::seconds(1);
 };
+
+// From the first call on, one signal ends the run with its report. Before that there is nothing to
+// lose, and a second signal means at once.
+bool stop_was_asked() {
+  static std::atomic<bool> asked = false;
+  static bool listening = false;
+  if (!std::exchange(listening, true)) {
+    struct sigaction action{};
+    action.sa_handler = [](int /*signal*/) { asked = true; };
+    action.sa_flags = SA_RESETHAND | SA_RESTART;
+    for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
+  }
+  return asked;
+}
 
 Result<std::string> read_input(const std::string& path, const WorkloadOptions& options) {
   for (const auto& output : {options.json_path, options.html_path, options.records_path}) {
@@ -109,14 +124,13 @@ Status measure_server(BenchOptions& options) {
     return invalid_argument("--think-time with --trace needs --concurrency");
   }
 
-  hold_stop_signals();
   report::Report report;
   Status measured;
   {
     ProgressLine line;
     const auto on_progress = [&line](const load::RunProgress& progress) {
       line.show(progress);
-      return !take_stop_signal(Duration::zero());
+      return !stop_was_asked();
     };
     measured = load::measure(experiment, on_progress, report);
   }

@@ -80,8 +80,9 @@ class Driver::Session {
 
   report::Run run() && {
     std::vector<CallEvent> events;
-    while (ended_ < total_) {
-      client_.poll(start_ + next_wake(), events);
+    for (Duration turn_began{}; ended_ < total_;) {
+      const Duration wake = std::max(next_wake(), turn_began);
+      client_.poll(start_ + wake, events);
       for (const CallEvent& event : events) handle(event);
       events.clear();
       expire();
@@ -89,6 +90,8 @@ class Driver::Session {
         if (!start_next()) break;
       }
       if (now() >= next_progress_) show_progress();
+      turn_began = now();
+      driver_.longest_stall_ = std::max(driver_.longest_stall_, turn_began - wake);
     }
     return std::move(run_);
   }
@@ -279,7 +282,7 @@ class Driver::Session {
   size_t ended_ = 0;
   int64_t errors_ = 0;
   double misses_ = 0;
-  Duration next_progress_ = kProgressEvery;
+  Duration next_progress_{};
 };
 
 report::Run Driver::run(const workload::Workload& workload, const Patience& patience,

@@ -17,6 +17,7 @@ using workload::Workload;
 
 constexpr int32_t kWarmupTokens = 16;
 constexpr int32_t kSoloRequests = 3;
+constexpr Duration kNoticeableStall = std::chrono::milliseconds(100);
 
 double thread_cpu_seconds() {
   timespec time{};
@@ -66,6 +67,11 @@ class Bench {
     const Status status = experiment_.find_capacity ? search() : run_scenario();
     describe();
     add_cancels(metrics_url, before);
+    if (driver_.longest_stall() > kNoticeableStall) {
+      report_.warnings.push_back(fmt::format(
+          "The generator fell behind by up to {:.0f} ms while reading, so some waits are its own.",
+          to_milliseconds(driver_.longest_stall())));
+    }
     if (!driver_.interrupted()) return status;
     report_.warnings.emplace_back("It was interrupted: these figures cover what had been sent.");
     return cancelled("interrupted");

@@ -19,11 +19,11 @@ void add_target(Chart& chart, std::string label, std::optional<Duration> target,
   if (target) chart.rules.push_back({std::move(label), to_milliseconds(*target), vertical});
 }
 
+// Empty series stay, so that the others keep their colours.
 void drop_empty(std::vector<Chart>& charts) {
-  for (Chart& chart : charts) {
-    std::erase_if(chart.series, [](const Series& series) { return series.points.empty(); });
-  }
-  std::erase_if(charts, [](const Chart& chart) { return chart.series.empty(); });
+  std::erase_if(charts, [](const Chart& chart) {
+    return std::ranges::all_of(chart.series, [](const Series& one) { return one.points.empty(); });
+  });
 }
 
 class LoadCurve {
@@ -47,7 +47,7 @@ class LoadCurve {
     return chart;
   }
 
-  Chart latency(std::string title, Distribution Summary::*of,
+  Chart latency(std::string title, Distribution Summary::* of,
                 std::optional<Duration> target) const {
     Chart made = chart(std::move(title), "ms");
     made.log_y = true;
@@ -61,7 +61,7 @@ class LoadCurve {
     return made;
   }
 
-  Series series(std::string name, std::optional<double> Summary::*of, double scale) const {
+  Series series(std::string name, std::optional<double> Summary::* of, double scale) const {
     Series made{std::move(name)};
     for (const auto& [load, summary] : points_) {
       if (summary->*of) made.points.emplace_back(load, *(summary->*of) * scale);

@@ -5,11 +5,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <numeric>
 
 namespace takt::report {
 namespace {
 
-Value measured(const Distribution& distribution, double Distribution::*figure) {
+Value measured(const Distribution& distribution, double Distribution::* figure) {
   return distribution.samples > 0 ? Value(distribution.*figure) : Value();
 }
 
@@ -143,7 +144,12 @@ std::vector<Section> run_sections(const Digest& digest) {
     classes.rows.push_back(breakdown_row(name, summary));
   }
   Table runs = breakdown_table("Run");
-  for (size_t i = 0; digest.runs.size() > 1 && i < digest.runs.size(); ++i) {
+  std::vector<size_t> order(digest.runs.size() > 1 ? digest.runs.size() : 0);
+  std::iota(order.begin(), order.end(), 0);
+  if (digest.report.capacity) {
+    std::ranges::sort(order, {}, [&](size_t i) { return digest.report.runs[i].rate.value_or(0); });
+  }
+  for (const size_t i : order) {
     runs.rows.push_back(breakdown_row(digest.report.runs[i].name, digest.runs[i]));
   }
   return {result_section(digest),
@@ -199,8 +205,8 @@ std::string load_text(const workload::Spec& spec) {
   if (!spec.rate) return fmt::format("replayed at {} times its speed", format_number(spec.speedup));
   std::string text = fmt::format("open loop, {} requests/s", format_number(*spec.rate));
   if (spec.trace) return text;
-  return text + (spec.burstiness == 1 ? ", Poisson"
-                                      : ", gamma of shape " + format_number(spec.burstiness));
+  if (spec.burstiness == 1) return text + ", Poisson";
+  return fmt::format("{}, gamma of shape {}", text, format_number(spec.burstiness));
 }
 
 }  // namespace

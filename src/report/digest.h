@@ -16,7 +16,7 @@ inline constexpr int kSchema = 1;
 struct Measure {
   std::string_view key;
   std::string_view label;
-  Distribution Summary::*of;
+  Distribution Summary::* of;
 };
 
 // The latencies of a request come first.

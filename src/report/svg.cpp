@@ -168,6 +168,7 @@ std::string to_svg(const Chart& chart) {
   std::string legend;
   std::string drawing = draw_axes(chart, x, y);
   for (size_t i = 0; i < chart.series.size(); ++i) {
+    if (chart.series[i].points.empty()) continue;
     legend += fmt::format(R"(<span><i class="s{}"></i>{}</span>)", i % kColours,
                           escape_html(chart.series[i].name));
     drawing += draw_series(chart.series[i], i, x, y);

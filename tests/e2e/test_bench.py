@@ -5,10 +5,12 @@ import signal
 import socket
 import subprocess
 import threading
+import time
 
 import pytest
 from harness import OUTCOMES, TAKT, TINY, eventually, run_takt
 from scripted import DONE, scripted, text, tokens_at
+from test_access import identities  # noqa: F401
 
 SIX = ["mean", "p50", "p90", "p95", "p99", "max"]
 SMALL = ["--input-len=40", "--output-len=4"]
@@ -68,6 +70,24 @@ def test_reads_what_cancels_cost_from_the_server(serve_endless):
     )
     assert report["requests"]["timed_out"] == 2
     assert report["attainment"] == 0
+
+
+def test_takes_a_key_and_a_certificate(serve, identities):  # noqa: F811
+    (cert, key), (other, _) = identities
+    flags = [f"--tls-cert={cert}", f"--tls-key={key}", "--api-key=s3cret"]
+    server = serve(TINY, "--device=cpu", *flags, ca_cert=cert)
+    for url in (server.url, server.http_url):
+        common = ["--url", url, "--num-requests=2", *SMALL]
+        assert bench(*common, "--ca-cert", cert, "--api-key=s3cret")["attainment"] == 1
+        assert "--api-key" in run_takt("bench", *common, "--ca-cert", cert).stderr
+        assert run_takt("bench", *common, "--ca-cert", other, "--api-key=s3cret").returncode == 1
+
+
+def test_a_simulated_server_makes_a_simulated_report(serve):
+    server = serve("llama-3.1-8b", "--device=sim")
+    for url in (server.url, server.http_url):
+        report = bench("--url", url, "--chat", "--num-requests=1", "--warmup=0", *SMALL)
+        assert (report["simulated"], report["attainment"]) == (True, 1)
 
 
 def test_replays_the_servers_own_log(serve, tmp_path):
@@ -163,6 +183,20 @@ def test_an_interrupt_keeps_what_was_measured():
             process.send_signal(signal.SIGINT)
             requests = json.load(process.stdout)["requests"]
     assert (process.returncode, requests["succeeded"], requests["cancelled"]) == (1, 2, 1)
+
+
+def test_a_generator_that_stood_still_says_so():
+    resumed = threading.Event()
+    with scripted(lambda _: resumed.wait(60) and tokens_at(0)) as server:
+        command = [TAKT, "bench", "--url", server.url, "--warmup=0", "--json=-", "--num-requests=1"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+            eventually(lambda: server.requests)
+            process.send_signal(signal.SIGSTOP)
+            time.sleep(0.5)
+            process.send_signal(signal.SIGCONT)
+            resumed.set()
+            report = json.load(process.stdout)
+    assert any("fell behind" in warning for warning in report["warnings"])
 
 
 @pytest.mark.parametrize("scheme", ["grpc", "http"])

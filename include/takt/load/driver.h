@@ -39,6 +39,8 @@ class Driver {
                   const std::optional<report::Judgement>& give_up = std::nullopt);
 
   bool interrupted() const { return interrupted_; }
+  // The most by which it has overslept, during which tokens went unstamped.
+  Duration longest_stall() const { return longest_stall_; }
 
  private:
   class Session;
@@ -47,6 +49,7 @@ class Driver {
   OnProgress on_progress_;
   uint64_t next_call_ = 0;
   bool interrupted_ = false;
+  Duration longest_stall_{};
 };
 
 }  // namespace takt::load
