@@ -56,6 +56,13 @@ void take_server_figures(const Ending& ending, const Attempt& attempt, Record& r
   }
 }
 
+// Empty for a whole answer. A gateway may close a broken stream as if all were well.
+std::string_view flaw_of(const Record& record) {
+  if (record.output_tokens == 0) return "the answer had no tokens";
+  const bool cut = record.finish_reason.empty() && record.output_tokens < record.asked_tokens;
+  return cut ? "the stream was cut short" : "";
+}
+
 }  // namespace
 
 // One run. Its times count from its start.
@@ -187,7 +194,8 @@ class Driver::Session {
     record.add_tokens(at, tokens);
     if (chunk.has_answer && !record.first_answer) record.first_answer = at;
     if (is_chosen(attempt.request, patience_.cancel_fraction) &&
-        2 * record.output_tokens >= record.asked_tokens) {
+        2 * record.output_tokens >= record.asked_tokens &&
+        record.output_tokens < record.asked_tokens) {
       abandon(attempt.request, Outcome::kCancelled, "");
     }
   }
@@ -198,8 +206,9 @@ class Driver::Session {
     record.unreachable = ending.unreachable && !began;
     if (ending.outcome == Outcome::kSucceeded) {
       if (began) take_server_figures(ending, attempt, record);
-      end(attempt.request, at, began ? Outcome::kSucceeded : Outcome::kFailed,
-          began ? "" : "the answer had no tokens");
+      const std::string_view flaw = flaw_of(record);
+      end(attempt.request, at, flaw.empty() ? Outcome::kSucceeded : Outcome::kFailed,
+          std::string(flaw));
       return;
     }
     if (!began && (ending.outcome == Outcome::kRejected || ending.unreachable) &&

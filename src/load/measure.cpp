@@ -64,7 +64,7 @@ class Bench {
   Status run(const std::optional<std::string>& metrics_url) {
     const Result<CancelMetrics> before = read_metrics(metrics_url);
     if (experiment_.metrics_url) TAKT_RETURN_IF_ERROR(before.status());
-    const Status status = experiment_.find_capacity ? search() : run_scenario();
+    Status status = experiment_.find_capacity ? search() : run_scenario();
     describe();
     add_cancels(metrics_url, before);
     if (driver_.longest_stall() > kNoticeableStall) {

@@ -227,7 +227,12 @@ void EventStream::read_event(std::vector<Chunk>& chunks) {
   }
   read_server_figures(event, ending_);
   const Json& choices = member(event, "choices");
-  if (!choices.is_array() || choices.empty()) return;
+  if (!choices.is_array() || choices.empty()) {
+    // The closing usage also shows that the server meant to end here.
+    const bool closes = count_of(member(member(event, "usage"), "completion_tokens")) > 0;
+    if (closes && ending_.finish_reason.empty()) ending_.finish_reason = "unknown";
+    return;
+  }
 
   const Json& choice = choices.front();
   const Json& delta = member(choice, "delta");
@@ -251,7 +256,7 @@ void EventStream::read_event(std::vector<Chunk>& chunks) {
 
   const std::string_view reason = text_of(member(choice, "finish_reason")).substr(0, 40);
   if (reason == "error" || reason == "abort") return fail(server_error("finish reason", reason));
-  if (!reason.empty()) ending_.finish_reason = reason;
+  if (!reason.empty() || answers || reasons) ending_.finish_reason = reason;
 }
 
 void EventStream::fail(std::string error) {

@@ -221,9 +221,15 @@ class Comparison {
   std::vector<std::string> warnings() const {
     std::vector<std::string> warnings;
     std::string differing;
-    for (const char* key : {"scenario", "trace", "rate", "burstiness", "concurrency", "speedup",
-                            "think_time_s", "input_len", "output_len", "prefix_len"}) {
-      if (differ("workload", key)) differing += std::string(differing.empty() ? "" : ", ") + key;
+    for (const char* key :
+         {"scenario", "trace", "rate", "burstiness", "concurrency", "speedup", "think_time_s",
+          "input_len", "output_len", "prefix_len", "num_prefixes", "long_input_len", "prompts",
+          "deadline_s", "retries", "cancel_fraction"}) {
+      // Only a measurement has the last four.
+      const bool in_both =
+          member(a_, "workload").contains(key) && member(b_, "workload").contains(key);
+      if (in_both && differ("workload", key))
+        differing += std::string(differing.empty() ? "" : ", ") + key;
     }
     if (!differing.empty()) warnings.push_back("The workloads differ in " + differing + ".");
     if (std::ranges::any_of(std::array{"ttft_s", "itl_s", "tpot_s", "e2e_s", "attainment"},

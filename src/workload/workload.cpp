@@ -87,24 +87,24 @@ Status set_arrivals(const Spec& spec, Workload& workload) {
   return {};
 }
 
-// The middle third arrives in one instant. A closed loop has no arrivals to interrupt, so there the
-// burst is the whole run.
+// Every third request moves to the middle of the run, which keeps the mean rate and leaves traffic
+// on both sides. A closed loop has no arrivals to interrupt, so there the burst is the whole run.
 void add_burst(Workload& workload) {
   std::vector<Item>& items = workload.items;
-  workload.rate.reset();
   if (workload.concurrency > 0) {
     workload.concurrency = 0;
     for (Item& item : items) item.due = {};
     return;
   }
   workload.classes = {"before", "burst", "after"};
-  const size_t begin = items.size() / 3;
-  const size_t end = items.size() - begin;
-  const Duration saved = items[end - 1].due - items[begin].due;
-  for (size_t i = begin; i < items.size(); ++i) {
-    items[i].group = i < end ? 1 : 2;
-    items[i].due = i < end ? items[begin].due : items[i].due - saved;
+  const Duration middle = items.back().due / 2;
+  for (size_t i = 0; i < items.size(); ++i) {
+    items[i].group = items[i].due <= middle ? 0 : 2;
+    if (i % 3 != 1 || i + 1 == items.size()) continue;
+    items[i].group = 1;
+    items[i].due = middle;
   }
+  std::ranges::stable_sort(items, {}, &Item::due);
 }
 
 void add_long_prompts(const Spec& spec, Workload& workload) {

@@ -146,8 +146,9 @@ TEST(Timing, SeparatesTheAnswerFromReasoningAndTheClientFromTheServer) {
 
 TEST(Stream, FailsWhenItIsCutShortOrCarriesAnError) {
   for (const std::string& end :
-       {std::string(), std::string(R"(data: {"choi)"), sse(R"({"error":"x"})") + sse("[DONE]"),
-        sse(R"({"error":{"type":"rate_limit_error"}})"), sse(std::string(2 << 20, ' ')),
+       {std::string(), sse("[DONE]"), std::string(R"(data: {"choi)"),
+        sse(R"({"error":"x"})") + sse("[DONE]"), sse(R"({"error":{"type":"rate_limit_error"}})"),
+        sse(std::string(2 << 20, ' ')),
         sse(R"({"choices":[{"finish_reason":"abort"}]})") + sse("[DONE]"),
         sse(kFinish) + sse(R"({"object":"error"})")}) {
     const Record record = one_request({{10, sse(kToken)}, {20, end}});
@@ -224,6 +225,10 @@ TEST(Patience, CancelsAtTheDeadlineAndHalfWay) {
   EXPECT_EQ(records[1].outcome, Outcome::kCancelled);
   EXPECT_EQ(records[1].output_tokens, 3);
   EXPECT_EQ(client.cancelled, (std::vector<uint64_t>{1, 0}));
+
+  ScriptedClient brief(tokens_at({10}));
+  EXPECT_EQ(drive(brief, arrivals_at({0}, 1), {.cancel_fraction = 1}).at(0).outcome,
+            Outcome::kSucceeded);
 }
 
 TEST(Driver, NeverRepeatsAPromptEvenWithTheSameSeed) {

@@ -222,6 +222,11 @@ TEST(Compare, ShowsTheChangeAndThatAFasterRunDidLess) {
   EXPECT_TRUE(has(text, "B did less work"));
   EXPECT_FALSE(has(render(must(compare("a", a, "b", a))).text, "Warning"));
   EXPECT_FALSE(compare("a", a, "b", "[]").ok());
+
+  const auto retrying = [](int64_t times) {
+    return render({.workload = {{"retries", "", times}}}).json;
+  };
+  EXPECT_TRUE(has(render(must(compare("a", retrying(0), "b", retrying(1)))).text, "in retries"));
 }
 
 }  // namespace

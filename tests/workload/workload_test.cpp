@@ -113,7 +113,8 @@ TEST(Scenarios, HaveTheirShapes) {
   EXPECT_EQ(runs[2].rate, 2);
   EXPECT_EQ(runs[6].rate, 16);
   EXPECT_EQ(class_size(runs[7], "burst"), 10);
-  EXPECT_EQ(runs[7].items[10].due, runs[7].items[19].due);
+  EXPECT_EQ(runs[7].items.back().due, runs[4].items.back().due);
+  EXPECT_EQ(std::ranges::count(runs[7].items, runs[7].items.back().due / 2, &Item::due), 10);
   EXPECT_TRUE(std::ranges::is_sorted(runs[7].items, {}, &Item::due));
   EXPECT_EQ(class_size(runs[8], "long"), 3);
   EXPECT_EQ(runs[8].items[5].input_tokens, 8 * runs[8].items[4].input_tokens);
