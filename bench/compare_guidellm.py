@@ -63,7 +63,7 @@ def main() -> int:
     options = parser.parse_args()
 
     serve = [options.takt, "serve", "llama-3.1-8b", "--device=sim", "--enable-prefix-caching=false"]
-    with serving(serve) as server:
+    with serving([*serve, "--scheduling-policy=fcfs"]) as server:
         prompt_tokens, theirs = run_guidellm(options, server.http_url)
         ours = run_bench(options, server.http_url, prompt_tokens)
     print(f"{options.rate} requests/s, {prompt_tokens} tokens in, {OUTPUT_TOKENS} out")

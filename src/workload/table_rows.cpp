@@ -108,6 +108,11 @@ Status check_unique(const Header& header) {
   return {};
 }
 
+// A spreadsheet's "#VALUE!" or "####" among other cells is a fault, and no comment.
+bool is_comment(const std::vector<std::string>& cells) {
+  return cells.front().starts_with(cells.size() == 1 ? "#" : "# ");
+}
+
 // "[0, 1, 2]", with or without the punctuation.
 std::optional<std::vector<uint64_t>> parse_ids(std::string_view text) {
   std::vector<uint64_t> ids;
@@ -140,7 +145,7 @@ Result<Rows> read_table_rows(std::string_view text) {
     if (!cells) return fault_at(reader.line(), "a quote is never closed");
     while (!cells->empty() && cells->back().empty()) cells->pop_back();
     // Files that were joined repeat their header.
-    if (cells->empty() || cells->front().starts_with('#') ||
+    if (cells->empty() || is_comment(*cells) ||
         std::equal(cells->begin(), cells->end(), header.names.begin(),
                    header.names.begin() + static_cast<int64_t>(width))) {
       continue;

@@ -184,6 +184,7 @@ TEST(Trace, NamesTheLineOfWhatIsWrongOrAmbiguous) {
            {good + "\"open;5;5", "line 4: a quote"},
            {header + "17:03.9;5;5", "line 3: \"17:03.9\" in \"TIMESTAMP\" is not a date"},
            {header + "45246.76;5;5", "line 3: \"45246.76\" in \"TIMESTAMP\" has no unit"},
+           {good + "# a; note\n#VALUE!;5;5", "line 5: \"#VALUE!\" in"},
            {header, "it holds no requests"},
            {"TIMESTAMP,ContextTokens\n", "line 1: the header has no column GeneratedTokens"},
            {"time,timestamp,input_length,output_length\n", "line 1: the columns"},
