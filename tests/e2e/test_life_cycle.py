@@ -78,7 +78,8 @@ def test_every_short_rpc_with_a_tight_deadline_has_one_outcome(serve):
             fields = {"prompt": "She", "max_tokens": 2, "ignore_eos": True}
             return len(server.generate(timeout=timeout, **fields).tokens)
         except grpc.RpcError as error:
-            return error.code().name
+            # The targets policy refuses at once what could not start in time.
+            return "foreseen" if "past its deadline" in error.details() else error.code().name
 
     results, draw = set(), random.Random(1)
     with ThreadPoolExecutor(8) as pool:
@@ -88,7 +89,7 @@ def test_every_short_rpc_with_a_tight_deadline_has_one_outcome(serve):
             assert set(pool.map(call, [60] * 32)) == {2}
             service_time = (time.monotonic() - began) / 4
             results |= set(pool.map(call, [draw.uniform(0, 2 * service_time) for _ in range(1000)]))
-    assert results == {2, "DEADLINE_EXCEEDED"}
+    assert results - {"foreseen"} == {2, "DEADLINE_EXCEEDED"}
     server.await_idle()
     assert (server.outcomes()["failed"], server.outcomes()["invalid"]) == (0, 0)
 
