@@ -174,7 +174,7 @@ need_test_programs() {
     say "there is no grpcurl, and no micromamba to install it with: its test will be skipped"
   fi
   if ! have cuobjdump && ! need_conda_tool cuobjdump cuda-{cuobjdump,nvdisasm}=13.0; then
-    say "there is no cuobjdump, and no micromamba to install it with: SASS will not be checked"
+    say "there is no cuobjdump, and no micromamba to install it with: SASS cannot be checked"
   fi
   PATH=$tools/venv/bin:$PATH:$tools/grpcurl/bin:$tools/cuobjdump/bin
   PATH+=:$tools/prometheus/usr/bin:$tools/haproxy/usr/sbin

@@ -79,7 +79,8 @@ class SettingFlags {
 class Subcommand {
  public:
   Subcommand(CLI::App& app, Command command)
-      : command_(std::move(command)), parser_(*app.add_subcommand(command_.name, command_.summary)) {
+      : command_(std::move(command)),
+        parser_(*app.add_subcommand(command_.name, command_.summary)) {
     for (const Option& option : command_.options) add(option);
     if (command_.takes_settings) settings_.emplace(parser_);
   }

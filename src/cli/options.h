@@ -30,7 +30,7 @@ inline Option switch_option(std::string name, std::string help, bool& target) {
 
 template <typename Value, typename Target>
 Option ranged_option(Option option, std::optional<Value> (*parse)(std::string_view), Value least,
-                     Value most, std::string accepts, Target& target) {
+                     Value most, const std::string& accepts, Target& target) {
   option.take = [=, &target](const std::string& text) -> Status {
     const std::optional<Value> value = parse(config::trim(text));
     if (!value || *value < least || *value > most) {
