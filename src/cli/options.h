@@ -36,7 +36,7 @@ Option ranged_option(Option option, std::optional<Value> (*parse)(std::string_vi
     if (!value || *value < least || *value > most) {
       return invalid_argument(quote(text) + " is not " + accepts);
     }
-    target = *value;
+    target = *value;  // NOLINT(bugprone-optional-value-conversion): a target may be plain
     return {};
   };
   return option;
