@@ -32,7 +32,7 @@ MAY_USE = {
     "workload": set(),
     "report": {"workload"},
     "load": {"workload", "report", "grpc"},
-    "plan": {"workload", "report", "engine", "scheduler", "cost", "model", "backend/sim", "config"},
+    "plan": {"workload", "report", "engine", "cost", "backend/sim", "config"},
 }
 MAY_USE["cli"] = set(MAY_USE)
 
@@ -40,7 +40,7 @@ MAY_USE["cli"] = set(MAY_USE)
 # transport; without the third, a CPU-only build needs no toolkit.
 LIBRARY_USERS = {
     r"grpc(pp)?/|google/protobuf/|.*\.pb\.h": {"grpc", "load"},
-    r"boost/(asio|beast)": {"http", "load"},
+    r"boost/(asio|beast)": {"http"},
     r"cuda|cublas": {"kernels/cuda", "backend/cuda"},
 }
 

@@ -14,11 +14,6 @@
 #include "takt/core/version.h"
 
 namespace takt {
-
-[[gnu::weak]] Command explain_command();
-[[gnu::weak]] Command bench_command();
-[[gnu::weak]] Command plan_command();
-
 namespace {
 
 constexpr int kExitBadInput = 2;
@@ -142,7 +137,7 @@ int run(int argc, char** argv) {
   std::list<Subcommand> commands;  // the parser points into them
   for (const auto make : {serve_command, complete_command, chat_command, config_command,
                           download_command, explain_command, bench_command, plan_command}) {
-    if (make != nullptr) commands.emplace_back(app, make());
+    commands.emplace_back(app, make());
   }
 
   std::vector<std::string> arguments(argv + std::min(argc, 1), argv + argc);
