@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <fstream>
 #include <iostream>
+#include <mutex>
 #include <sstream>
 
 #include "command.h"
@@ -53,6 +54,7 @@ class StatusLine {
   }
 
   void show(const std::string& verb, const std::string& what, double share) {
+    const std::scoped_lock lock(mutex_);
     const TimePoint now = Clock::now();
     if (now < next_at_) return;
     next_at_ = now + std::chrono::milliseconds(terminal_ ? 100 : 5000);
@@ -63,6 +65,7 @@ class StatusLine {
   }
 
  private:
+  std::mutex mutex_;
   bool terminal_ = isatty(STDERR_FILENO) != 0;
   bool drawn_ = false;
   TimePoint next_at_ = Clock::now() + std::chrono::milliseconds(terminal_ ? 200 : 1000);

@@ -83,11 +83,12 @@ Result<plan::Replica> simulated_replica(const Simulation& simulation, const Sett
       (int64_t{settings.max_model_len.value_or(1)} + sizes.block_size - 1) / sizes.block_size;
   const int64_t least = settings.kv_cache_memory_bytes.value_or(blocks_in_context * block_bytes);
   if (memory.weight_bytes + memory.buffer_bytes + least > room) {
+    const bool is_asked = settings.kv_cache_memory_bytes || settings.max_model_len;
     return resource_exhausted("the model does not fit " + std::to_string(gpus) + " x " +
-                              simulation.hardware.name + ": each would hold " +
-                              gigabytes(memory.weight_bytes) + " of weights, " +
-                              gigabytes(memory.buffer_bytes) + " of buffers and at least " +
-                              gigabytes(least) + " of KV cache in " + gigabytes(room));
+                              simulation.hardware.name + ": a device has " + gigabytes(room) +
+                              " for " + gigabytes(memory.weight_bytes) + " of weights, " +
+                              gigabytes(memory.buffer_bytes) + " of buffers and " +
+                              (is_asked ? gigabytes(least) + " of KV cache" : "the KV cache"));
   }
   TAKT_ASSIGN_OR_RETURN(const int32_t blocks, count_blocks(bytes, block_bytes, sizes, settings));
   plan::Replica replica{.engine = engine_config(sizes, blocks, simulation.device(), settings),

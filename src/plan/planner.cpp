@@ -1,7 +1,7 @@
 #include "takt/plan/planner.h"
 
 #include <algorithm>
-#include <cmath>
+#include <future>
 #include <utility>
 #include <vector>
 
@@ -40,7 +40,7 @@ workload::Item longest(const Workload& workload, int32_t context) {
   return most;
 }
 
-Value percentile(const report::Distribution& samples, double report::Distribution::*which) {
+Value percentile(const report::Distribution& samples, double report::Distribution::* which) {
   return samples.samples > 0 ? Value(samples.*which) : Value();
 }
 
@@ -236,9 +236,7 @@ class Planner {
     if (Section cost = cost_section(question_, fleet_); !cost.facts.empty()) {
       report_.sections.push_back(std::move(cost));
     }
-    if (!question_.compare) return {};
-    TAKT_ASSIGN_OR_RETURN(Section batching, compare_batching());
-    report_.sections.push_back(std::move(batching));
+    if (question_.compare) report_.sections.push_back(compare_batching());
     return {};
   }
 
@@ -258,12 +256,13 @@ class Planner {
       report_.nodes = (fleet_.replicas + on_a_node - 1) / on_a_node;
     } else {
       report_.warnings.push_back("No number of GPUs meets these targets. The figures are for " +
-                                 std::to_string(fleet_.gpus()) + ", which keep up with the load.");
+                                 std::to_string(fleet_.gpus()) +
+                                 ", enough to keep up with the load.");
     }
     Section section{
         .title = question_.find_gpus ? "GPUs needed" : "Throughput",
         .facts = {{"saturated_rps", "One replica flat out", fleet_.saturated_rate, "requests/s"},
-                  {"saturated_output_tokens_per_s", "The same in output",
+                  {"saturated_output_tokens_per_s", "Its output",
                    fleet_.saturated_rate * mean_lengths(load()).output, "tokens/s"}}};
     if (!question_.find_gpus) return section;
     section.tables.push_back(std::move(sizing_));
@@ -274,7 +273,7 @@ class Planner {
     return section;
   }
 
-  // Without chunks, a step must hold the longest prompt.
+  // Without chunks, a step must hold the longest prompt beside the decodes.
   Settings batching(Policy policy, bool chunked) const {
     Settings settings = setup_.settings;
     settings.scheduling_policy = policy;
@@ -283,7 +282,7 @@ class Planner {
     int32_t budget = setup_.replica.engine.scheduler.max_num_batched_tokens;
     for (const workload::Item& item : load().items) {
       if (chunked || item.input_tokens > setup_.replica.max_model_len) continue;
-      budget = std::max(budget, item.input_tokens);
+      budget = std::max(budget, item.input_tokens + settings.max_num_seqs);
     }
     settings.max_num_batched_tokens = budget;
     if (settings.max_num_batched_tokens_ceiling.value_or(budget) < budget) {
@@ -292,38 +291,37 @@ class Planner {
     return settings;
   }
 
-  Status add_batching(const std::string& name, const Settings& settings, report::Table& table) {
-    const Result<Setup> setup = make_setup(question_, settings, setup_.gpus);
-    if (!setup.ok()) {
-      report_.warnings.push_back("Not compared with " + name + ": " + setup.status().message());
-      return {};
-    }
+  // For any thread.
+  Result<std::vector<Value>> batching_row(const std::string& name, const Settings& settings) const {
+    TAKT_ASSIGN_OR_RETURN(const Setup setup, make_setup(question_, settings, setup_.gpus));
     report::Summary summary = fleet_.summary;
     std::optional<report::Capacity> capacity = report_.capacity;
     if (settings != setup_.settings) {
       TAKT_ASSIGN_OR_RETURN(const Replay replay,
-                            simulate(question_, *setup, load(), fleet_.replicas));
+                            simulate(question_, setup, load(), fleet_.replicas));
       summary = report::summarise(replay.run, question_.judgement);
       capacity.reset();
     }
     using report::Distribution;
-    table.rows.push_back({name, int64_t{setup->replica.engine.scheduler.max_num_batched_tokens},
-                          percentile(summary.ttft_ms, &Distribution::p50),
-                          percentile(summary.ttft_ms, &Distribution::p99),
-                          percentile(summary.tpot_ms, &Distribution::p50),
-                          percentile(summary.max_gap_ms, &Distribution::p99),
-                          value_of(summary.output_tokens_per_s), value_of(summary.attainment)});
-    if (!question_.compare_capacity) return {};
+    std::vector<Value> row = {name,
+                              int64_t{setup.replica.engine.scheduler.max_num_batched_tokens},
+                              percentile(summary.ttft_ms, &Distribution::p50),
+                              percentile(summary.ttft_ms, &Distribution::p99),
+                              percentile(summary.tpot_ms, &Distribution::p50),
+                              percentile(summary.max_gap_ms, &Distribution::p99),
+                              value_of(summary.output_tokens_per_s),
+                              value_of(summary.attainment)};
+    if (!question_.compare_capacity) return row;
     if (!capacity) {
       TAKT_ASSIGN_OR_RETURN(const FoundCapacity found,
-                            search_capacity(question_, *setup, capacity_search()));
+                            search_capacity(question_, setup, capacity_search()));
       capacity = found.capacity;
     }
-    table.rows.back().emplace_back(capacity->rate);
-    return {};
+    row.emplace_back(capacity->rate);
+    return row;
   }
 
-  Result<Section> compare_batching() {
+  Section compare_batching() {
     report::Table table{.key = "batching",
                         .columns = {{"name", "Batching"},
                                     {"max_num_batched_tokens", "Budget"},
@@ -334,10 +332,22 @@ class Planner {
                                     {"output_tokens_per_s", "Tokens/s"},
                                     {"attainment", "Attainment", true}}};
     if (question_.compare_capacity) table.columns.push_back({"capacity_rps", "Capacity"});
-    TAKT_RETURN_IF_ERROR(add_batching("static", batching(Policy::kStatic, false), table));
-    TAKT_RETURN_IF_ERROR(add_batching("continuous", batching(Policy::kFcfs, false), table));
-    TAKT_RETURN_IF_ERROR(add_batching("chunked", batching(Policy::kFcfs, true), table));
-    TAKT_RETURN_IF_ERROR(add_batching("targets", batching(Policy::kTargets, true), table));
+    std::vector<std::pair<std::string, std::future<Result<std::vector<Value>>>>> rows;
+    const auto start = [&](const std::string& name, Policy policy, bool chunked) {
+      rows.emplace_back(name, std::async(std::launch::async, &Planner::batching_row, this, name,
+                                         batching(policy, chunked)));
+    };
+    start("static", Policy::kStatic, false);
+    start("continuous", Policy::kFcfs, false);
+    start("chunked", Policy::kFcfs, true);
+    start("targets", Policy::kTargets, true);
+    for (auto& [name, future] : rows) {
+      if (const auto row = future.get(); row.ok()) {
+        table.rows.push_back(*row);
+      } else {
+        report_.warnings.push_back("Not compared with " + name + ": " + row.status().message());
+      }
+    }
     return Section{.title = "Ways of batching, on the same load and GPUs",
                    .tables = {std::move(table)},
                    .notes = {"Times are in ms. The budget is max-num-batched-tokens."}};

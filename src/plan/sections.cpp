@@ -1,6 +1,7 @@
 #include "sections.h"
 
 #include <algorithm>
+#include <cctype>
 #include <cmath>
 #include <string>
 #include <utility>
@@ -17,6 +18,11 @@ constexpr double kGigabyte = 1e9;
 constexpr int32_t kLargestBatch = 1024;
 
 double gigabytes(int64_t bytes) { return static_cast<double>(bytes) / kGigabyte; }
+
+std::string sentence(std::string clause) {
+  clause[0] = static_cast<char>(std::toupper(static_cast<unsigned char>(clause[0])));
+  return clause + ".";
+}
 
 std::string weight_format(const ModelShape& model) {
   if (model.int8_weights) return "int8";
@@ -123,7 +129,7 @@ Result<Section> fit_section(const Question& question, const Settings& settings, 
           {"fit.gpus", gpus > 1 ? "GPUs in a replica" : "", int64_t{gpus}},
           {"fit.fits", "", replica.ok()},
           {"fit.kv_bytes_per_token", "KV cache for a token", model.kv_bytes_per_token(), "bytes"}}};
-  if (!alone.ok()) section.notes.push_back("On one GPU " + alone.status().message() + ".");
+  if (!alone.ok()) section.notes.push_back(sentence(alone.status().message()));
   if (!replica.ok()) return section;
   const SchedulerConfig& pool = replica->engine.scheduler;
   section.facts.insert(

@@ -41,7 +41,7 @@ struct Question {
   bool compare_capacity = false;
   bool tune = false;
 
-  // Hears what is being simulated and the share of it that is done. May be empty.
+  // Hears what is being simulated and the share of it that is done, from any thread. May be empty.
   std::function<void(const std::string& what, double share)> progress;
 };
 
