@@ -59,7 +59,8 @@ def check_load(options: argparse.Namespace, model: Path, profile: Path, name: st
     def predict(*more: object) -> Json:
         return plan(takt, model, "--hardware", profile, *settings, *load, *more)
 
-    load.append(f"--num-requests={max(round(options.seconds * predict()['saturated_rps']), 10)}")
+    saturated = predict()["saturated_rps"]
+    load.append(f"--num-requests={max(round(options.seconds * saturated), 10)}")
     capacity = predict("--find-capacity")["capacity_rps"]
     if capacity == 0:
         sys.exit(f"this machine is too slow for the targets of {name}")
@@ -68,7 +69,7 @@ def check_load(options: argparse.Namespace, model: Path, profile: Path, name: st
         def measure(*more: object) -> Json:
             return report(takt, "bench", "--url", server.grpc_url, *targets, *load, *more)
 
-        rate = f"--rate={0.6 * capacity:.4g}"
+        rate = f"--rate={min(capacity, saturated) / 2:.4g}"
         predicted, measured = predict(rate), measure(rate)
         held = [
             row(name, figure, predicted[key]["p50"], measured[key]["p50"])

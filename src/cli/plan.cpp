@@ -10,12 +10,12 @@
 #include <mutex>
 #include <sstream>
 
+#include "calibration.h"
 #include "command.h"
 #include "loaded_model.h"
 #include "logging.h"
 #include "options.h"
 #include "simulation.h"
-#include "takt/backend/cpu/host_limits.h"
 #include "takt/cost/measured_cost.h"
 #include "takt/plan/planner.h"
 #include "workload_options.h"
@@ -127,20 +127,6 @@ std::string tuned_config(LoadedSettings loaded, const Settings& tuned) {
   return text;
 }
 
-// What weights, buffers and the default cache came to shows how much memory there was.
-Result<int64_t> device_memory(const Settings& settings, const LoadedModel& loaded,
-                              const HardwareProfile& profile) {
-  const ProbeLimits& limits = loaded.machine.limits;
-  const MemoryPlan memory = plan_memory(profile, {.model = loaded.machine.shape,
-                                                  .max_tokens = limits.max_tokens,
-                                                  .max_sequences = limits.max_sequences});
-  TAKT_ASSIGN_OR_RETURN(const int64_t spare, loaded.ops->default_cache_bytes());
-  const int64_t cache = limits.num_blocks * loaded.ops->cache_bytes_per_block();
-  const int64_t used =
-      memory.weight_bytes + memory.buffer_bytes + cache + std::max<int64_t>(spare, 0);
-  return static_cast<int64_t>(static_cast<double>(used) / settings.gpu_memory_utilization);
-}
-
 void report_fit(const std::vector<TimedStep>& steps) {
   const MeasuredCost cost(steps);
   std::vector<double> errors;
@@ -155,37 +141,9 @@ void report_fit(const std::vector<TimedStep>& steps) {
             << (error.max > 20 ? "; calibrate again when the machine is idle\n" : "\n");
 }
 
-Result<HardwareProfile> calibrate(const Settings& settings) {
-  if (settings.device == Settings::Device::kSim) {
-    return invalid_argument("--calibrate times a real device, and the device is sim");
-  }
-  const int64_t host_memory = cpu::available_memory().value_or(int64_t{1} << 40);
-  TAKT_ASSIGN_OR_RETURN(const LoadedModel loaded, load_model(settings));
-  const Machine& machine = loaded.machine;
-  if (machine.is_emulated) return invalid_argument("--calibrate cannot time an emulated GPU");
-  std::vector<TimedStep> steps;
-  {
-    StatusLine line;
-    TAKT_ASSIGN_OR_RETURN(steps, time_many_steps(*loaded.model, machine.limits, [&](double share) {
-                            line.show("timing", "steps", share);
-                            return true;
-                          }));
-  }
-  report_fit(steps);
-  const bool is_gpu = loaded.device == Settings::Device::kCuda;
-  HardwareProfile profile{.name = is_gpu ? "calibrated GPU" : "calibrated CPU",
-                          .evidence = "measured on " + loaded.ops->description().substr(0, 300),
-                          .is_gpu = is_gpu,
-                          .memory_bytes = host_memory,
-                          .kernels = scale_rates(machine.rates, machine.shape, steps),
-                          .calibration = Calibration{.model = machine.shape, .steps = steps}};
-  const GemmRates& gemm = profile.kernels.gemm_bf16;
-  profile.peak_bytes_per_second = gemm.bytes_per_second;
-  profile.peak_flops = gemm.flops;
-  if (is_gpu) {
-    TAKT_ASSIGN_OR_RETURN(profile.memory_bytes, device_memory(settings, loaded, profile));
-  }
-  return profile;
+Result<HardwareProfile> calibrate_with_progress(const Settings& settings) {
+  StatusLine line;
+  return calibrate(settings, [&](double share) { line.show("timing", "steps", share); });
 }
 
 Result<HardwareProfile> find_hardware(const PlanOptions& options, const Settings& settings) {
@@ -193,7 +151,8 @@ Result<HardwareProfile> find_hardware(const PlanOptions& options, const Settings
   TAKT_ASSIGN_OR_RETURN(
       const std::string path,
       output_path(options.profile_path, "takt-hardware.json", kProfileHeader, "--profile-output"));
-  TAKT_ASSIGN_OR_RETURN(HardwareProfile profile, calibrate(settings));
+  TAKT_ASSIGN_OR_RETURN(HardwareProfile profile, calibrate_with_progress(settings));
+  report_fit(profile.calibration->steps);
   TAKT_RETURN_IF_ERROR(write_file(path, profile_json(profile)));
   return profile;
 }

@@ -112,7 +112,7 @@ class Stopwatch {
 // Times each probe in several rounds, so that a passing disturbance spoils few of its samples.
 class Survey {
  public:
-  Survey(Backend& backend, const ProbeLimits& limits, std::function<bool(double)> progress)
+  Survey(Backend& backend, const ProbeLimits& limits, std::function<void(double)> progress)
       : limits_(limits), watch_(backend, limits), progress_(std::move(progress)) {}
 
   Result<std::vector<TimedStep>> run() {
@@ -133,7 +133,11 @@ class Survey {
     std::vector<TimedStep> steps;
     steps.reserve(entries_.size());
     for (const Entry& entry : entries_) {
-      steps.push_back({watch_.shape(entry.probe), median(entry.seconds)});
+      // A server takes fresh blocks until it has been through its whole cache. Its decodes meet a
+      // new page too seldom to move their median.
+      const StepShape shape = watch_.shape(entry.probe);
+      const double first_writes = (shape.tokens - shape.decodes) * first_write_seconds_;
+      steps.push_back({shape, median(entry.seconds) + first_writes});
     }
     return steps;
   }
@@ -150,10 +154,8 @@ class Survey {
     std::vector<double> seconds;
   };
 
-  Status report() const { return progress_(done_) ? Status() : cancelled("calibration stopped"); }
-
   Status visit(Entry& entry) {
-    TAKT_RETURN_IF_ERROR(report());
+    progress_(done_);
     const double repeats = entry.seconds.empty() ? 1 : kVisitSeconds / entry.seconds.back();
     TAKT_ASSIGN_OR_RETURN(const std::vector<double> seconds,
                           watch_.run(entry.probe, static_cast<int>(std::clamp(repeats, 1.0, 8.0))));
@@ -176,24 +178,28 @@ class Survey {
       if (n >= 16 && entries_.back().seconds[0] > kLongStepSeconds) break;
       n += n >= 32 ? n : std::max(n % 3 == 0 ? n / 3 : n / 2, 1);
     }
-    done_ += 0.5 / (kRounds + 1);
     return largest;
   }
 
-  // Memory that was never written reads as one shared page of zeros, far too quickly. Returns how
-  // many tokens' slots, from block 0 on, are now real.
+  // Memory that was never written reads as one shared page of zeros, far too quickly, and the
+  // first write to it is slow. A second write to each block shows by how much. Returns how many
+  // tokens' slots, from block 0 on, are now real.
   Result<int32_t> fill_cache(int32_t chunk) {
-    const Probe probe{.tokens = std::max(std::min(chunk, 256), 1), .samples = false};
+    const Probe probe{.tokens = std::min(chunk, 256), .samples = false};
     const int32_t blocks = blocks_for(probe, limits_);
-    const double end = watch_.spent_seconds() + kFillSeconds;
+    const double start = watch_.spent_seconds();
+    std::vector<double> extras;
     BlockId next = 0;
-    for (; next + blocks <= limits_.num_blocks && next * limits_.block_size < kMaxFillTokens &&
-           watch_.spent_seconds() < end;
+    for (double share = 0; share < 1 && next + blocks <= limits_.num_blocks &&
+                           next * limits_.block_size < kMaxFillTokens;
          next += blocks) {
-      TAKT_RETURN_IF_ERROR(report());
-      TAKT_RETURN_IF_ERROR(watch_.run(probe, 1, next).status());
+      progress_((1 + share) / (kRounds + 1));
+      TAKT_ASSIGN_OR_RETURN(const std::vector<double> seconds, watch_.run(probe, 2, next));
+      extras.push_back((seconds[0] - seconds[1]) / probe.tokens);
+      share = (watch_.spent_seconds() - start) / kFillSeconds;
     }
-    done_ += 1.0 / (kRounds + 1);
+    if (extras.size() >= 8) first_write_seconds_ = std::max(median(extras), 0.0);
+    done_ = 2.0 / (kRounds + 1);
     return next * limits_.block_size;
   }
 
@@ -213,8 +219,9 @@ class Survey {
 
   const ProbeLimits& limits_;
   Stopwatch watch_;
-  std::function<bool(double)> progress_;
+  std::function<void(double)> progress_;
   double done_ = 0;
+  double first_write_seconds_ = 0;  // for each token
   std::vector<Entry> entries_;
 };
 
@@ -254,7 +261,7 @@ Result<std::vector<TimedStep>> time_few_steps(Backend& backend, const ProbeLimit
 }
 
 Result<std::vector<TimedStep>> time_many_steps(Backend& backend, const ProbeLimits& limits,
-                                               const std::function<bool(double)>& progress) {
+                                               const std::function<void(double)>& progress) {
   return Survey(backend, limits, progress).run();
 }
 

@@ -55,7 +55,7 @@ struct Device {
   SimBackend backend;
 };
 
-bool go_on(double /*share*/) { return true; }
+void unwatched(double /*share*/) {}
 
 TEST(H100, GivesThePublishedTokenGapOfVllmWithinATenth) {
   const auto cost = make_step_cost(must(load_profile("h100-sxm")), known("llama-3.1-8b"));
@@ -87,7 +87,7 @@ TEST(KernelCost, MoreGpusHelpButLessThanInProportion) {
 
 TEST(StepCosts, NeverFallWhenAStepGrows) {
   Device device(typical_cpu_rates());
-  std::vector<TimedStep> steps = must(time_many_steps(device.backend, kLimits, go_on));
+  std::vector<TimedStep> steps = must(time_many_steps(device.backend, kLimits, unwatched));
   std::mt19937 random(1);
   for (TimedStep& step : steps) step.seconds *= std::uniform_real_distribution(0.5, 2.0)(random);
   const MeasuredCost noisy(steps);
@@ -104,7 +104,7 @@ TEST(StepCosts, NeverFallWhenAStepGrows) {
 TEST(Calibration, PredictsMixedStepsThatItNeverTimed) {
   for (const int depth : {1, 2}) {
     Device device(typical_cpu_rates(), depth);
-    const MeasuredCost cost(must(time_many_steps(device.backend, kLimits, go_on)));
+    const MeasuredCost cost(must(time_many_steps(device.backend, kLimits, unwatched)));
     EXPECT_LT(device.seconds(), 60);
     std::mt19937 random(2);
     for (int i = 0; i < 500; ++i) {
@@ -117,19 +117,12 @@ TEST(Calibration, PredictsMixedStepsThatItNeverTimed) {
 TEST(Calibration, KeepsWithinTheSmallestLimits) {
   Device device(typical_cpu_rates());
   const ProbeLimits least = {1, 16, 1, 1, 2, 2};
-  for (const auto& steps : {must(time_many_steps(device.backend, least, go_on)),
+  for (const auto& steps : {must(time_many_steps(device.backend, least, unwatched)),
                             must(time_few_steps(device.backend, least))}) {
     for (const TimedStep& step : steps) EXPECT_EQ(step.shape.tokens, 1);
     EXPECT_NEAR(milliseconds(MeasuredCost(steps), 1, 0) / milliseconds(*device.truth, 1, 0), 1,
                 0.01);
   }
-}
-
-TEST(Calibration, CanBeStopped) {
-  Device device(typical_cpu_rates());
-  const auto steps =
-      time_many_steps(device.backend, kLimits, [](double done) { return done < 0.5; });
-  EXPECT_EQ(steps.status().code(), StatusCode::kCancelled);
 }
 
 TEST(Seed, FindsAnotherMachinesRatesInAFifthOfASecond) {

@@ -1,5 +1,6 @@
 """`takt plan`, and the server on its cost model."""
 
+import html
 import json
 import shutil
 import subprocess
@@ -123,7 +124,7 @@ def test_a_models_name_stays_text_in_the_page(tmp_path):
     plan(folder, "--input-len=8", "--output-len=4", "--html", tmp_path / "plan.html")
     page = (tmp_path / "plan.html").read_text()
     assert "Decode roofline" in page
-    assert "&lt;script&gt;x" in page and "<script>x" not in page
+    assert "<script>x" in html.unescape(page) and "<script>x" not in page
 
 
 @pytest.mark.parametrize(
