@@ -152,16 +152,18 @@ Result<HardwareProfile> find_hardware(const PlanOptions& options, const Settings
       const std::string path,
       output_path(options.profile_path, "takt-hardware.json", kProfileHeader, "--profile-output"));
   TAKT_ASSIGN_OR_RETURN(HardwareProfile profile, calibrate_with_progress(settings));
-  report_fit(profile.calibration->steps);
+  if (profile.calibration) report_fit(profile.calibration->steps);
   TAKT_RETURN_IF_ERROR(write_file(path, profile_json(profile)));
   return profile;
 }
 
+bool is_series(const workload::Spec& spec) {
+  return spec.scenario == workload::Scenario::kRamp || spec.scenario == workload::Scenario::kAll;
+}
+
 Status check_options(const PlanOptions& options, const Settings& settings) {
   const WorkloadOptions& load = options.load;
-  const workload::Scenario scenario = load.spec.scenario;
-  const bool is_series =
-      scenario == workload::Scenario::kRamp || scenario == workload::Scenario::kAll;
+
   const bool searches =
       load.find_capacity || options.tune || options.compare_capacity || options.find_gpus;
   const std::array<std::pair<bool, const char*>, 9> faults = {{
@@ -179,7 +181,7 @@ Status check_options(const PlanOptions& options, const Settings& settings) {
       {!options.calibrate && settings.device == Settings::Device::kCpu &&
            settings.hardware == Settings().hardware,
        "there is no built-in profile of a CPU: add --calibrate, or --hardware FILE from one"},
-      {searches && is_series,
+      {searches && is_series(load.spec),
        "the scenarios ramp and all set their own loads, so nothing can be searched for on them"},
       {(load.find_capacity || options.tune || options.compare_capacity) &&
            !load.judgement.has_targets(),
@@ -191,13 +193,19 @@ Status check_options(const PlanOptions& options, const Settings& settings) {
   return {};
 }
 
-plan::Question make_question(const PlanOptions& options, const Settings& settings,
+bool is_given(const LoadedSettings& loaded, const std::string& key) {
+  const std::vector<SettingInfo> infos = describe_settings();
+  const auto index = std::ranges::find(infos, key, &SettingInfo::key) - infos.begin();
+  return loaded.sources.at(index) != "default";
+}
+
+plan::Question make_question(const PlanOptions& options, const LoadedSettings& loaded,
                              const Simulation& simulation) {
+  const Settings& settings = loaded.settings;
   workload::Spec spec = options.load.spec;
   if (options.users) spec.concurrency = options.users;
   spec.max_context = settings.max_model_len.value_or(simulation.config.max_positions);
-  const bool is_series =
-      spec.scenario == workload::Scenario::kRamp || spec.scenario == workload::Scenario::kAll;
+
   // A rate beside --find-capacity is no load, as in bench.
   const bool has_demand = options.users || (spec.rate && !options.load.find_capacity);
   return {
@@ -214,11 +222,13 @@ plan::Question make_question(const PlanOptions& options, const Settings& setting
       .replicas = options.replicas.value_or(1),
       .gpus_per_node = options.gpus_per_node,
       .gpu_price = options.gpu_price,
-      .find_gpus = options.find_gpus || (has_demand && !options.replicas && !is_series),
+      .find_gpus = options.find_gpus || (has_demand && !options.replicas && !is_series(spec)),
       .find_capacity = options.load.find_capacity,
       .compare = !options.no_compare,
       .compare_capacity = options.compare_capacity,
-      .tune = options.tune};
+      .tune = options.tune,
+      .tune_policy = !is_given(loaded, "scheduling-policy"),
+      .spread_users = options.users.has_value()};
 }
 
 Result<plan::Answer> answer_with_progress(plan::Question question) {
@@ -252,7 +262,7 @@ Status run_plan(PlanOptions& options, const SettingSources& sources) {
       const Simulation simulation,
       find_simulation(settings, std::move(hardware), [&] { return fetch_model(settings, false); }));
   TAKT_ASSIGN_OR_RETURN(const plan::Answer answer,
-                        answer_with_progress(make_question(options, settings, simulation)));
+                        answer_with_progress(make_question(options, loaded, simulation)));
   const Status published = publish(answer.report, options.load);
   if (answer.tuned)
     TAKT_RETURN_IF_ERROR(write_file(tuned_path, tuned_config(loaded, *answer.tuned)));

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 #include <optional>
+#include <random>
 #include <utility>
 
 #include "takt/cost/kernel_cost.h"
@@ -109,7 +110,8 @@ class Stopwatch {
   double spent_seconds_ = 0;
 };
 
-// Times each probe in several rounds, so that a passing disturbance spoils few of its samples.
+// Times each probe in several rounds, each in another order, so that a passing disturbance spoils
+// few of its samples and no one kind of step.
 class Survey {
  public:
   Survey(Backend& backend, const ProbeLimits& limits, std::function<void(double)> progress)
@@ -124,10 +126,14 @@ class Survey {
                             return {.sequences = n, .position = std::min(filled / n, 64) - 1};
                           }));
     TAKT_RETURN_IF_ERROR(add_long_contexts(filled, chunk, batch));
+    std::vector<size_t> order(entries_.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::mt19937 random(1);
     for (int round = 1; round < kRounds; ++round) {
+      std::ranges::shuffle(order, random);
       for (size_t i = 0; i < entries_.size(); ++i) {
         done_ = (round + 1 + (static_cast<double>(i) / std::ssize(entries_))) / (kRounds + 1);
-        TAKT_RETURN_IF_ERROR(visit(entries_[i]));
+        TAKT_RETURN_IF_ERROR(visit(entries_[order[i]]));
       }
     }
     std::vector<TimedStep> steps;
@@ -143,9 +149,9 @@ class Survey {
   }
 
  private:
-  static constexpr int kRounds = 5;
-  static constexpr double kLongStepSeconds = 0.4;  // sizes stop rising after one this long
-  static constexpr double kVisitSeconds = 0.06;    // a shorter step is repeated
+  static constexpr int kRounds = 9;
+  static constexpr double kLongStepSeconds = 0.2;  // sizes stop rising after one this long
+  static constexpr double kVisitSeconds = 0.03;    // a shorter step is repeated
   static constexpr double kFillSeconds = 6;
   static constexpr int32_t kMaxFillTokens = 1 << 18;
 

@@ -12,7 +12,7 @@ namespace {
 
 using Rows = std::vector<std::vector<double>>;
 
-std::vector<double> knots(std::span<const TimedStep> steps, int32_t StepShape::*count) {
+std::vector<double> knots(std::span<const TimedStep> steps, int32_t StepShape::* count) {
   std::set<double> counts;
   for (const TimedStep& step : steps) counts.insert(step.shape.*count);
   return {counts.begin(), counts.end()};

@@ -1,6 +1,7 @@
 #include "takt/plan/planner.h"
 
 #include <algorithm>
+#include <cmath>
 #include <future>
 #include <utility>
 #include <vector>
@@ -25,7 +26,7 @@ workload::Spec with_enough_requests(const Question& question, std::optional<doub
   workload::Spec spec = question.spec;
   if (!spec.num_requests && !spec.trace && rate && question.hardware.is_gpu) {
     const double most = std::clamp<double>(20 * *rate, 50'000, workload::kMaxRequests);
-    spec.num_requests = static_cast<int32_t>(std::clamp(60 * *rate, 1000.0, most));
+    spec.num_requests = static_cast<int32_t>(std::clamp(120 * *rate, 1000.0, most));
   }
   return spec;
 }
@@ -38,6 +39,11 @@ workload::Item longest(const Workload& workload, int32_t context) {
     if (length <= context && length > most.input_tokens + most.output_tokens) most = item;
   }
   return most;
+}
+
+std::string policy_name(Policy policy) {
+  if (policy == Policy::kStatic) return "static";
+  return policy == Policy::kFcfs ? "fcfs" : "targets";
 }
 
 Value percentile(const report::Distribution& samples, double report::Distribution::* which) {
@@ -65,6 +71,7 @@ class Planner {
 
  private:
   const Workload& load() const { return workloads_.back(); }
+  MeanLengths served_lengths() const { return mean_lengths(load(), &setup_.replica); }
 
   void describe() {
     const HardwareProfile& hardware = question_.hardware;
@@ -101,18 +108,21 @@ class Planner {
       if (setup.status().code() == StatusCode::kResourceExhausted) continue;
       TAKT_RETURN_IF_ERROR(setup.status());
       const bool takes_all = item.input_tokens + item.output_tokens <= setup->replica.max_model_len;
-      if (takes_all || gpus == sizes.back()) setups.push_back(*std::move(setup));
+      if (!takes_all && !(gpus == sizes.back() && setups.empty())) continue;
+      TAKT_ASSIGN_OR_RETURN(setup->saturated_rate, saturated_rate(question_, *setup, load()));
+      setups.push_back(*std::move(setup));
+      if (!question_.find_gpus) break;
     }
     return setups;
   }
 
   Status report_no_fit() {
     const int32_t gpus = question_.tensor_parallel_size.value_or(1);
-    const MeanLengths lengths = mean_lengths(load());
+    const MeanLengths lengths = mean_lengths(load(), nullptr);
     TAKT_ASSIGN_OR_RETURN(Section fit, fit_section(question_, question_.settings, gpus, lengths));
     lead_with(std::move(fit));
     lead_with(roofline_section(question_, gpus, lengths, std::nullopt));
-    lead_with(rule_of_thumb_section(question_, load(), nullptr));
+    lead_with(rule_of_thumb_section(question_, load(), lengths, nullptr));
     report_.warnings.emplace_back(
         question_.tensor_parallel_size
             ? "Nothing was simulated: " +
@@ -121,16 +131,25 @@ class Planner {
     return {};
   }
 
-  Status adopt(const Setup& setup) {
+  void adopt(const Setup& setup) {
     setup_ = setup;
     fleet_.gpus_each = setup.gpus;
-    TAKT_ASSIGN_OR_RETURN(fleet_.saturated_rate, saturated_rate(question_, setup, load()));
-    return {};
+    fleet_.saturated_rate = setup.saturated_rate;
+  }
+
+  void add_enough(const Setup& setup, int32_t replicas, std::string verdict) {
+    if (const double share = mean_lengths(load(), &setup.replica).share; share < 1) {
+      verdict += ", for the " + report::format_number(std::floor(1000 * share) / 10) +
+                 "% of requests that fit";
+    }
+    sizing_.rows.push_back({int64_t{setup.gpus}, int64_t{replicas}, int64_t{replicas} * setup.gpus,
+                            std::move(verdict)});
   }
 
   Status choose(const std::vector<Setup>& setups) {
     fleet_.replicas = question_.replicas;
-    if (!question_.find_gpus) return adopt(setups.front());
+    adopt(setups.front());
+    if (!question_.find_gpus) return {};
 
     sizing_ = {.key = "sizing.options",
                .columns = {{"tensor_parallel_size", "GPUs in a replica"},
@@ -142,8 +161,7 @@ class Planner {
       const int32_t limit = best == nullptr ? kMaxGpus : (best->gpus * fleet_.replicas) - 1;
       TAKT_ASSIGN_OR_RETURN(const int32_t replicas, count_replicas(setup, limit / setup.gpus));
       if (replicas > 0) {
-        sizing_.rows.push_back({int64_t{setup.gpus}, int64_t{replicas},
-                                int64_t{replicas} * setup.gpus, std::string("enough")});
+        add_enough(setup, replicas, "enough");
         best = &setup;
         fleet_.replicas = replicas;
       } else {
@@ -153,16 +171,18 @@ class Planner {
       }
     }
     is_enough_ = best != nullptr;
-    TAKT_RETURN_IF_ERROR(adopt(is_enough_ ? *best : setups.front()));
-    if (!is_enough_) fleet_.replicas = replicas_to_keep_up(setup_, load(), fleet_.saturated_rate);
+    if (is_enough_) {
+      adopt(*best);
+    } else {
+      fleet_.replicas = replicas_to_keep_up(setup_, load());
+    }
     return {};
   }
 
   // 0 if `most` are too few.
   Result<int32_t> count_replicas(const Setup& setup, int32_t most) const {
     if (most == 0) return 0;
-    TAKT_ASSIGN_OR_RETURN(const double saturated, saturated_rate(question_, setup, load()));
-    const int32_t enough = replicas_to_keep_up(setup, load(), saturated);
+    const int32_t enough = replicas_to_keep_up(setup, load());
     if (question_.judgement.has_targets()) {
       return replicas_to_pass(question_, setup, load(), enough, most);
     }
@@ -173,25 +193,43 @@ class Planner {
   Search capacity_search() const {
     const int32_t replicas = question_.find_gpus ? 1 : question_.replicas;
     const double saturated = fleet_.saturated_rate * replicas;
+    const bool is_as_bench =
+        question_.spec.num_requests || question_.spec.trace || !question_.hardware.is_gpu;
     return {.spec = with_enough_requests(question_, saturated),
             .replicas = replicas,
-            .first_rate = saturated / 2};
+            .first_rate = saturated / 2,
+            .sustained = !is_as_bench};
   }
 
   Status tune_limits() {
-    TAKT_ASSIGN_OR_RETURN(const Tuning tuning, tune(question_, setup_, capacity_search()));
-    const SchedulerConfig& limits = tuning.best.replica.engine.scheduler;
-    answer_.tuned = tuning.best.settings;
+    TAKT_ASSIGN_OR_RETURN(Tuning tuning, tune(question_, setup_, capacity_search()));
+    // More capacity in an open loop need not mean fewer GPUs for this very load.
+    if (question_.find_gpus && tuning.best.settings != setup_.settings) {
+      const int32_t most = is_enough_ ? fleet_.replicas : kMaxGpus / setup_.gpus;
+      TAKT_ASSIGN_OR_RETURN(const int32_t replicas, count_replicas(tuning.best, most));
+      if (replicas > 0) {
+        add_enough(tuning.best, replicas, "enough once tuned");
+        fleet_.replicas = replicas;
+        is_enough_ = true;
+      } else {
+        tuning = {.best = setup_, .rate_before = tuning.rate_before, .rate = tuning.rate_before};
+      }
+    }
+    adopt(tuning.best);
+    const SchedulerConfig& limits = setup_.replica.engine.scheduler;
+    answer_.tuned = setup_.settings;
     answer_.tuned->max_num_batched_tokens = limits.max_num_batched_tokens;
     tuned_ = {.title = "Tuned limits",
-              .facts = {{"tuned.max_num_batched_tokens", "max-num-batched-tokens",
+              .facts = {{"tuned.scheduling_policy", "scheduling-policy",
+                         policy_name(setup_.settings.scheduling_policy)},
+                        {"tuned.max_num_batched_tokens", "max-num-batched-tokens",
                          int64_t{limits.max_num_batched_tokens}},
                         {"tuned.max_num_seqs", "max-num-seqs", int64_t{limits.max_num_seqs}},
                         {"tuned.capacity_before_rps", "Capacity before", tuning.rate_before,
                          "requests/s"},
                         {"tuned.capacity_rps", "Capacity after", tuning.rate, "requests/s"}},
               .notes = {"The rest of this report is with these limits."}};
-    return choose({tuning.best});
+    return {};
   }
 
   Status run_load() {
@@ -210,6 +248,12 @@ class Planner {
     const Search search = capacity_search();
     TAKT_ASSIGN_OR_RETURN(FoundCapacity found, search_capacity(question_, setup_, search));
     report_.capacity = found.capacity;
+    const double saturated = fleet_.saturated_rate * search.replicas;
+    if (!search.sustained && found.capacity.rate * served_lengths().share > saturated) {
+      report_.warnings.push_back("The capacity is above the flat-out rate of " +
+                                 report::format_number(saturated) +
+                                 "/s, so it would not last: raise --num-requests.");
+    }
     for (report::Run& run : found.runs) {
       if (run.headline && !has_load) {
         TAKT_ASSIGN_OR_RETURN(workloads_.back(), workload::build_at_rate(search.spec, *run.rate));
@@ -223,7 +267,7 @@ class Planner {
   }
 
   Status add_sections() {
-    const MeanLengths lengths = mean_lengths(load());
+    const MeanLengths lengths = served_lengths();
     TAKT_ASSIGN_OR_RETURN(Section fit,
                           fit_section(question_, setup_.settings, setup_.gpus, lengths));
     lead_with(std::move(fit));
@@ -232,7 +276,9 @@ class Planner {
     lead_with(std::move(tuned_));
     lead_with(fleet_section());
     if (workloads_.size() > 1) return {};
-    if (question_.find_gpus) lead_with(rule_of_thumb_section(question_, load(), &fleet_));
+    if (question_.find_gpus) {
+      lead_with(rule_of_thumb_section(question_, load(), lengths, is_enough_ ? &fleet_ : nullptr));
+    }
     if (Section cost = cost_section(question_, fleet_); !cost.facts.empty()) {
       report_.sections.push_back(std::move(cost));
     }
@@ -263,13 +309,20 @@ class Planner {
         .title = question_.find_gpus ? "GPUs needed" : "Throughput",
         .facts = {{"saturated_rps", "One replica flat out", fleet_.saturated_rate, "requests/s"},
                   {"saturated_output_tokens_per_s", "Its output",
-                   fleet_.saturated_rate * mean_lengths(load()).output, "tokens/s"}}};
+                   fleet_.saturated_rate * served_lengths().output, "tokens/s"}}};
     if (!question_.find_gpus) return section;
     section.tables.push_back(std::move(sizing_));
     section.notes.emplace_back(
         question_.judgement.has_targets()
             ? "Latencies below are of the whole fleet; a capacity is of one replica."
             : "With no target set, these only keep up with the load, at any latency.");
+    if (load().rate && report_.capacity && report_.capacity->rate > 0 && is_enough_) {
+      section.facts.push_back(
+          {"sizing.replicas_if_balanced_at_random", "Replicas if balanced at random",
+           static_cast<int64_t>(std::ceil(*load().rate / report_.capacity->rate))});
+      section.notes.emplace_back(
+          "The table assumes round robin, which evens out each replica's arrivals.");
+    }
     return section;
   }
 
@@ -293,7 +346,8 @@ class Planner {
 
   // For any thread.
   Result<std::vector<Value>> batching_row(const std::string& name, const Settings& settings) const {
-    TAKT_ASSIGN_OR_RETURN(const Setup setup, make_setup(question_, settings, setup_.gpus));
+    TAKT_ASSIGN_OR_RETURN(Setup setup, make_setup(question_, settings, setup_.gpus));
+    setup.saturated_rate = setup_.saturated_rate;  // so that users start at the same moments
     report::Summary summary = fleet_.summary;
     std::optional<report::Capacity> capacity = report_.capacity;
     if (settings != setup_.settings) {
@@ -313,6 +367,7 @@ class Planner {
                               value_of(summary.attainment)};
     if (!question_.compare_capacity) return row;
     if (!capacity) {
+      TAKT_ASSIGN_OR_RETURN(setup.saturated_rate, saturated_rate(question_, setup, load()));
       TAKT_ASSIGN_OR_RETURN(const FoundCapacity found,
                             search_capacity(question_, setup, capacity_search()));
       capacity = found.capacity;

@@ -1,7 +1,7 @@
 #include "takt/plan/replay.h"
 
 #include <algorithm>
-#include <deque>
+#include <queue>
 #include <string>
 #include <utility>
 #include <variant>
@@ -22,13 +22,13 @@ constexpr TimePoint kEndOfTime = kStart + (100 * workload::kMaxSpan);
 // One replica with its clients. Time moves only while the engine waits for a step, or is idle.
 class Server final : EngineListener {
  public:
-  // Serves `items`, which index the workload's. `users` is 0 in an open loop.
+  // Serves `items`, which index the workload's. `starts` is empty in an open loop.
   Server(const Replica& replica, const workload::Workload& workload, std::vector<size_t> items,
-         int32_t users, Replay& out, std::function<void()> on_end)
+         std::vector<Duration> starts, Replay& out, std::function<void()> on_end)
       : replica_(replica),
         workload_(workload),
         items_(std::move(items)),
-        free_users_(users, Duration::zero()),
+        free_users_(std::greater<>(), std::move(starts)),
         out_(out),
         on_end_(std::move(on_end)),
         backend_({.cost = replica.engine.cost,
@@ -55,7 +55,7 @@ class Server final : EngineListener {
 
   TimePoint next_arrival() const {
     if (next_ == items_.size() || (is_closed() && free_users_.empty())) return kNever;
-    const Duration due = is_closed() ? free_users_.front() : workload_.items[items_[next_]].due;
+    const Duration due = is_closed() ? free_users_.top() : workload_.items[items_[next_]].due;
     return kStart + due + kTransit;
   }
 
@@ -63,7 +63,7 @@ class Server final : EngineListener {
   void pass(TimePoint end) {
     for (TimePoint at = next_arrival(); at <= end; at = next_arrival()) {
       now_ = std::max(now_, at);
-      if (is_closed()) free_users_.pop_front();
+      if (is_closed()) free_users_.pop();
       arrive(items_[next_++], at - kTransit);
     }
     now_ = std::max(now_, end);
@@ -106,7 +106,7 @@ class Server final : EngineListener {
   void end(Record& record, Outcome outcome, TimePoint at) {
     record.outcome = outcome;
     record.ended = at - kStart;
-    if (is_closed()) free_users_.push_back(record.ended + workload_.think_time);
+    if (is_closed()) free_users_.push(record.ended + workload_.think_time);
     on_end_();
   }
 
@@ -150,9 +150,10 @@ class Server final : EngineListener {
   const Replica& replica_;
   const workload::Workload& workload_;
   std::vector<size_t> items_;
-  size_t next_ = 0;                  // into items_
-  std::deque<Duration> free_users_;  // when each will ask again, soonest first
-  int64_t open_ = 0;                 // submitted and not yet released
+  size_t next_ = 0;  // into items_
+  // When each user who is not waiting for an answer will ask.
+  std::priority_queue<Duration, std::vector<Duration>, std::greater<>> free_users_;
+  int64_t open_ = 0;  // submitted and not yet released
   Replay& out_;
   std::function<void()> on_end_;
   TimePoint now_ = kStart;
@@ -163,7 +164,8 @@ class Server final : EngineListener {
 }  // namespace
 
 Result<Replay> replay(const Replica& replica, const workload::Workload& workload, int32_t replicas,
-                      const std::function<void(double)>& progress) {
+                      const std::function<void(double)>& progress,
+                      std::span<const Duration> starts) {
   TAKT_CHECK(replicas > 0);
   const size_t count = workload.items.size();
   const int32_t users = workload.concurrency;
@@ -177,8 +179,11 @@ Result<Replay> replay(const Replica& replica, const workload::Workload& workload
     if (++ended % 64 == 0 && progress) progress(static_cast<double>(ended) / count);
   };
   for (int32_t i = 0; i < replicas && !shares[i].empty(); ++i) {
-    const int32_t own_users = (users + replicas - 1 - i) / replicas;
-    Server server(replica, workload, std::move(shares[i]), own_users, out, on_end);
+    std::vector<Duration> own;
+    for (int32_t user = i; user < users; user += replicas) {
+      own.push_back(starts.empty() ? Duration::zero() : starts[user]);
+    }
+    Server server(replica, workload, std::move(shares[i]), std::move(own), out, on_end);
     TAKT_RETURN_IF_ERROR(server.run());
   }
   return out;

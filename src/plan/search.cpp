@@ -1,6 +1,7 @@
 #include "search.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <utility>
@@ -13,20 +14,61 @@ namespace {
 using workload::Workload;
 
 constexpr double kTolerance = 0.01;
+// Added to the ids of prefixes, so that a request that is used again does not find its own.
+constexpr uint64_t kLap = uint64_t{1} << 40;
 // With more requests than this, a search over fleets simulates only some of the replicas.
 constexpr size_t kEnoughRequests = 4000;
+constexpr std::array kTokenBudgets = {16384, 8192, 4096, 3072, 2048, 1536, 1280,
+                                      1024,  896,  768,  640,  512,  384,  256,
+                                      192,   128,  96,   64,   48,   32,   16};
+constexpr std::array kBatchSizes = {1024, 512, 384, 256, 192, 128, 96, 64, 48, 32, 16, 8, 4};
 
-// At most `count` of the requests, evenly spread, as a closed loop.
-Workload sample_of(const Workload& workload, size_t count, int32_t users) {
+bool takes(const Replica& replica, const workload::Item& item) {
+  const SchedulerConfig& config = replica.engine.scheduler;
+  return int64_t{item.input_tokens} + item.output_tokens <= replica.max_model_len &&
+         (config.enable_chunked_prefill || item.input_tokens <= config.max_num_batched_tokens);
+}
+
+// `count` of the requests that `replica` takes, which must be some, as a closed loop.
+Workload sample_of(const Workload& workload, const Replica& replica, size_t count, int32_t users) {
+  std::vector<const workload::Item*> taken;
+  for (const workload::Item& item : workload.items) {
+    if (takes(replica, item)) taken.push_back(&item);
+  }
+  // Neighbours share prefixes. Otherwise they are spread out, by a stride that is odd and no
+  // multiple of five, so as not to fall in step with a pattern such as one long prompt in ten.
+  size_t stride = workload.prefix_block_tokens > 0 ? 1 : std::max<size_t>(taken.size() / count, 1);
+  while (stride % 2 == 0 || stride % 5 == 0) --stride;
   Workload sample{.classes = workload.classes,
                   .concurrency = users,
                   .prefix_block_tokens = workload.prefix_block_tokens};
-  count = std::min(count, workload.items.size());
-  // Odd, and no multiple of five, so as not to fall in step with a pattern such as one long in ten.
-  size_t stride = workload.items.size() / count;
-  while (stride % 2 == 0 || stride % 5 == 0) --stride;
-  for (size_t i = 0; i < count; ++i) sample.items.push_back(workload.items[i * stride]);
+  for (size_t i = 0; i < count; ++i) {
+    workload::Item& item = sample.items.emplace_back(*taken[i * stride % taken.size()]);
+    for (uint64_t& id : item.prefix_ids) id += kLap * (i * stride / taken.size());
+  }
   return sample;
+}
+
+// A cycle is a think time and an answer, or by Little's law longer if the replica is full.
+std::vector<Duration> user_starts(const Question& question, const Setup& setup,
+                                  const Workload& workload, int32_t replicas) {
+  if (!question.spread_users || workload.concurrency < 2 || setup.saturated_rate == 0) return {};
+  const MeanLengths lengths = mean_lengths(workload, &setup.replica);
+  StepShape prompt;
+  prompt.add(0, static_cast<int32_t>(lengths.input), 1);
+  StepShape decode;
+  decode.add(static_cast<int32_t>(lengths.input), 1, 1);
+  const StepCost& cost = *setup.replica.engine.cost;
+  const double alone = to_seconds(workload.think_time + cost.predict(prompt)) +
+                       (lengths.output * to_seconds(cost.predict(decode)));
+  const double cycle = std::max(alone, workload.concurrency / (setup.saturated_rate * replicas));
+  std::vector<Duration> starts(workload.concurrency);
+  for (int32_t user = 0; user < workload.concurrency; ++user) {
+    const double phase = sampling_uniform(mix_bits(question.spec.seed), user);
+    starts[user] = std::chrono::round<Duration>(
+        std::chrono::duration<double>(phase * std::min(cycle, to_seconds(workload::kMaxSpan))));
+  }
+  return starts;
 }
 
 // What the first `kept` of `replicas` would be dealt.
@@ -60,45 +102,47 @@ Result<bool> some_pass_on(const Question& question, const Setup& setup, const Wo
 
 // Whether far too many requests miss even with a server to themselves.
 Result<bool> is_hopeless(const Question& question, const Setup& setup, const Workload& workload) {
-  TAKT_ASSIGN_OR_RETURN(const Replay alone,
-                        simulate(question, setup, sample_of(workload, 200, 1), 1));
+  TAKT_ASSIGN_OR_RETURN(
+      const Replay alone,
+      simulate(question, setup,
+               sample_of(workload, setup.replica, std::min<size_t>(workload.items.size(), 200), 1),
+               1));
   report::Judgement lenient = question.judgement;
   lenient.attainment -= 0.03;
   return !report::passes(alone.run, lenient);
 }
 
-std::optional<Settings> with_limits(Settings settings, int32_t tokens, int32_t sequences) {
+Settings with_limits(Settings settings, int32_t tokens, int32_t sequences) {
   settings.max_num_batched_tokens = tokens;
   settings.max_num_seqs = std::min(sequences, tokens);
-  if (tokens > settings.max_num_batched_tokens_ceiling.value_or(tokens) ||
-      sequences > settings.max_num_seqs_ceiling.value_or(sequences)) {
-    return std::nullopt;
-  }
   return settings;
 }
 
 // Most candidates cost one run, since they fail just above the best rate so far.
-Status try_limits(const Question& question, Search search, int32_t tokens, int32_t sequences,
-                  Tuning& tuning) {
-  const std::optional<Settings> settings = with_limits(tuning.best.settings, tokens, sequences);
-  if (!settings) return {};
-  Result<Setup> setup = make_setup(question, *settings, tuning.best.gpus);
+Status try_settings(const Question& question, Search search, const Settings& settings,
+                    Tuning& tuning) {
+  constexpr int32_t kNoCeiling = std::numeric_limits<int32_t>::max();
+  if (settings.max_num_batched_tokens >
+          settings.max_num_batched_tokens_ceiling.value_or(kNoCeiling) ||
+      settings.max_num_seqs > settings.max_num_seqs_ceiling.value_or(kNoCeiling)) {
+    return {};
+  }
+  Result<Setup> setup = make_setup(question, settings, tuning.best.gpus);
   if (!setup.ok()) return {};  // its buffers do not fit
-  search.first_rate =
-      tuning.rate > 0 ? tuning.rate * (1 + (2 * kTolerance)) : search.first_rate / 64;
+  const double gain = tuning.rate * (1 + (2 * kTolerance));
+  search.first_rate = gain > 0 ? gain : search.first_rate / 64;
   TAKT_ASSIGN_OR_RETURN(const Workload workload,
                         workload::build_at_rate(search.spec, search.first_rate));
   // Requests that could never fit are left out of the attainment, which must not count as a gain.
-  const auto is_too_long = [&](const workload::Item& item) {
-    const int64_t length = int64_t{item.input_tokens} + item.output_tokens;
-    return length <= tuning.best.replica.max_model_len &&
-           (length > setup->replica.max_model_len ||
-            (!settings->enable_chunked_prefill && item.input_tokens > tokens));
-  };
-  if (std::ranges::any_of(workload.items, is_too_long)) return {};
+  if (mean_lengths(workload, &setup->replica).share <
+      mean_lengths(workload, &tuning.best.replica).share) {
+    return {};
+  }
   TAKT_ASSIGN_OR_RETURN(const bool better, passes_on(question, *setup, workload, search.replicas));
   if (!better) return {};
+  TAKT_ASSIGN_OR_RETURN(setup->saturated_rate, saturated_rate(question, *setup, workload));
   TAKT_ASSIGN_OR_RETURN(const FoundCapacity found, search_capacity(question, *setup, search));
+  if (found.capacity.rate < gain) return {};
   tuning.best = *std::move(setup);
   tuning.rate = found.capacity.rate;
   return {};
@@ -116,19 +160,25 @@ Result<Replay> simulate(const Question& question, const Setup& setup, const Work
   const std::string what = std::to_string(workload.items.size()) + " requests on " +
                            std::to_string(replicas) + " x " + std::to_string(setup.gpus) + " " +
                            question.hardware.name;
-  return replay(setup.replica, workload, replicas, [&](double share) {
+  const auto progress = [&](double share) {
     if (question.progress) question.progress(what, share);
-  });
+  };
+  return replay(setup.replica, workload, replicas, progress,
+                user_starts(question, setup, workload, replicas));
 }
 
-MeanLengths mean_lengths(const Workload& workload) {
+MeanLengths mean_lengths(const Workload& workload, const Replica* replica) {
   MeanLengths sum;
+  double count = 0;
   for (const workload::Item& item : workload.items) {
+    if (replica != nullptr && !takes(*replica, item)) continue;
     sum.input += item.input_tokens;
     sum.output += item.output_tokens;
+    ++count;
   }
-  const auto count = static_cast<double>(workload.items.size());
-  return {sum.input / count, sum.output / count};
+  if (count == 0) return {};
+  return {sum.input / count, sum.output / count,
+          count / static_cast<double>(workload.items.size())};
 }
 
 int64_t batch_cap(const Replica& replica, const MeanLengths& lengths) {
@@ -139,6 +189,7 @@ int64_t batch_cap(const Replica& replica, const MeanLengths& lengths) {
 Result<double> saturated_rate(const Question& question, const Setup& setup,
                               const Workload& workload) {
   Setup patient = setup;
+  patient.saturated_rate = 0;
   EngineConfig& engine = patient.replica.engine;
   engine.max_num_waiting_reqs = std::numeric_limits<int32_t>::max();
   engine.max_num_waiting_tokens = std::numeric_limits<int64_t>::max();
@@ -146,27 +197,39 @@ Result<double> saturated_rate(const Question& question, const Setup& setup,
   if (engine.scheduler.policy == SchedulingPolicy::kTargets) {
     engine.scheduler.policy = SchedulingPolicy::kFcfs;
   }
-  // Enough batches that the last, thinning one counts for little.
-  const int64_t batch = std::clamp<int64_t>(batch_cap(setup.replica, mean_lengths(workload)), 32,
-                                            std::max(engine.scheduler.max_num_seqs, 32));
-  const auto count = static_cast<size_t>(8 * batch);
-  Workload sample = sample_of(workload, count, static_cast<int32_t>(2 * batch));
-  for (size_t i = 0; sample.items.size() < count; ++i) {
-    sample.items.push_back(workload::Item(sample.items[i]));
+  const MeanLengths lengths = mean_lengths(workload, &setup.replica);
+  if (lengths.share == 0) {
+    const Workload first{.items = {workload.items.front()},
+                         .prefix_block_tokens = workload.prefix_block_tokens};
+    TAKT_ASSIGN_OR_RETURN(const Replay refused, replay(setup.replica, first));
+    return invalid_argument("no request can be served: " + refused.run.records.front().error);
   }
-  TAKT_ASSIGN_OR_RETURN(const Replay replay, simulate(question, patient, sample, 1));
-  const report::Summary summary = report::summarise(replay.run, {});
-  if (summary.count(report::Outcome::kSucceeded) == 0) {
-    return invalid_argument("no request can be served: " + replay.run.records.front().error);
+  const int64_t batch = std::clamp<int64_t>(batch_cap(setup.replica, lengths), 64,
+                                            std::max(engine.scheduler.max_num_seqs, 64));
+  Workload sample = sample_of(workload, setup.replica, 4 * batch, static_cast<int32_t>(2 * batch));
+  const auto seconds = [&]() -> Result<double> {
+    TAKT_ASSIGN_OR_RETURN(const Replay run, simulate(question, patient, sample, 1));
+    return to_seconds(std::ranges::max_element(run.run.records, {}, &report::Record::ended)->ended);
+  };
+  // The same requests once and twice over: filling and draining take as long in both.
+  const size_t count = sample.items.size();
+  TAKT_ASSIGN_OR_RETURN(const double once, seconds());
+  for (size_t i = 0; i < count; ++i) {
+    workload::Item again = sample.items[i];
+    for (uint64_t& id : again.prefix_ids) id = ~id;
+    sample.items.push_back(std::move(again));
   }
-  return static_cast<double>(summary.count(report::Outcome::kSucceeded)) / summary.seconds;
+  TAKT_ASSIGN_OR_RETURN(const double twice, seconds());
+  return static_cast<double>(count) / std::max(twice - once, twice / 4);
 }
 
-int32_t replicas_to_keep_up(const Setup& setup, const Workload& workload, double saturated) {
-  double needed = workload.rate.value_or(0) / saturated;
+int32_t replicas_to_keep_up(const Setup& setup, const Workload& workload) {
+  const MeanLengths lengths = mean_lengths(workload, &setup.replica);
+  const double saturated = setup.saturated_rate;
+  double needed = workload.rate.value_or(0) * lengths.share / saturated;
   if (workload.concurrency > 0) {
     // Little's law: a full replica has `batch` users in service and the rest thinking.
-    const int64_t batch = std::clamp<int64_t>(batch_cap(setup.replica, mean_lengths(workload)), 1,
+    const int64_t batch = std::clamp<int64_t>(batch_cap(setup.replica, lengths), 1,
                                               setup.replica.engine.scheduler.max_num_seqs);
     needed = workload.concurrency /
              (static_cast<double>(batch) + (saturated * to_seconds(workload.think_time)));
@@ -211,28 +274,44 @@ Result<FoundCapacity> search_capacity(const Question& question, const Setup& set
     usages.push_back(replay.usage);
     return std::move(replay.run);
   };
+  const double most =
+      search.sustained ? setup.saturated_rate * search.replicas : search.first_rate * 1e4;
   const report::CapacitySearch rates{.first_rate = search.first_rate,
                                      .least_rate = search.first_rate / 256,
-                                     .most_rate = search.first_rate * 1e4,
+                                     .most_rate = most,
                                      .tolerance = kTolerance};
   TAKT_ASSIGN_OR_RETURN(found.capacity,
                         report::find_capacity(rates, question.judgement, run_at, found.runs));
+  if (search.sustained && !found.capacity.failing_rate) {
+    found.capacity.failing_rate = found.capacity.rate * (1 + kTolerance);
+  }
   for (size_t i = 0; i < found.runs.size(); ++i) {
     if (found.runs[i].headline) found.usage = usages[i];
   }
   return found;
 }
 
-Result<Tuning> tune(const Question& question, const Setup& setup, Search search) {
+Result<Tuning> tune(const Question& question, const Setup& setup, const Search& search) {
+  using Policy = Settings::SchedulingPolicy;
   TAKT_ASSIGN_OR_RETURN(const FoundCapacity before, search_capacity(question, setup, search));
   Tuning tuning{.best = setup, .rate_before = before.capacity.rate, .rate = before.capacity.rate};
-  for (const int32_t tokens : {16384, 8192, 4096, 3072, 2048, 1536, 1280, 1024, 896, 768, 640,
-                               512,   384,  256,  192,  128,  96,   64,   48,   32,  16}) {
-    TAKT_RETURN_IF_ERROR(try_limits(question, search, tokens, setup.settings.max_num_seqs, tuning));
+  std::vector<Settings> bases = {setup.settings};
+  if (question.tune_policy) {
+    const bool is_fcfs = setup.settings.scheduling_policy == Policy::kFcfs;
+    bases.emplace_back(setup.settings).scheduling_policy =
+        is_fcfs ? Policy::kTargets : Policy::kFcfs;
   }
-  for (const int32_t sequences : {1024, 512, 384, 256, 192, 128, 96, 64, 48, 32, 16, 8, 4}) {
-    const int32_t tokens = tuning.best.replica.engine.scheduler.max_num_batched_tokens;
-    TAKT_RETURN_IF_ERROR(try_limits(question, search, tokens, sequences, tuning));
+  for (const Settings& base : bases) {
+    for (const int32_t tokens : kTokenBudgets) {
+      TAKT_RETURN_IF_ERROR(
+          try_settings(question, search, with_limits(base, tokens, base.max_num_seqs), tuning));
+    }
+  }
+  const Settings best = tuning.best.settings;
+  const int32_t tokens = tuning.best.replica.engine.scheduler.max_num_batched_tokens;
+  for (const int32_t sequences : kBatchSizes) {
+    TAKT_RETURN_IF_ERROR(
+        try_settings(question, search, with_limits(best, tokens, sequences), tuning));
   }
   return tuning;
 }

@@ -15,6 +15,7 @@ struct Setup {
   Settings settings;
   int32_t gpus = 1;  // in each replica
   Replica replica;
+  double saturated_rate = 0;  // on the load in question; 0 until it is found
 };
 
 Result<Setup> make_setup(const Question& question, const Settings& settings, int32_t gpus);
@@ -25,11 +26,13 @@ Result<Replay> simulate(const Question& question, const Setup& setup,
 struct MeanLengths {
   double input = 0;
   double output = 0;
+  double share = 0;  // of the load, that these are the means of
 
   double total() const { return input + output; }
 };
 
-MeanLengths mean_lengths(const workload::Workload& workload);
+// Of the requests that `replica` would accept, or of all if it is null.
+MeanLengths mean_lengths(const workload::Workload& workload, const Replica* replica);
 
 // How many such requests the KV cache holds at their full length.
 int64_t batch_cap(const Replica& replica, const MeanLengths& lengths);
@@ -39,8 +42,7 @@ Result<double> saturated_rate(const Question& question, const Setup& setup,
                               const workload::Workload& workload);
 
 // The fewest replicas that keep up with the load, whatever the latency.
-int32_t replicas_to_keep_up(const Setup& setup, const workload::Workload& workload,
-                            double saturated);
+int32_t replicas_to_keep_up(const Setup& setup, const workload::Workload& workload);
 
 // The fewest replicas, up to `most`, on which the load passes. 0 if there is no such number.
 Result<int32_t> replicas_to_pass(const Question& question, const Setup& setup,
@@ -51,6 +53,8 @@ struct Search {
   workload::Spec spec;
   int32_t replicas = 1;
   double first_rate = 1;
+  // No more than the saturated rate counts, although a run that ends may pass above it.
+  bool sustained = false;
 };
 
 struct FoundCapacity {
@@ -68,7 +72,8 @@ struct Tuning {
   double rate = 0;
 };
 
-// The batch limits with the highest capacity. They change only for a gain of 2% or more.
-Result<Tuning> tune(const Question& question, const Setup& setup, Search search);
+// The batch limits, and perhaps the policy, with the highest capacity. They change only for a gain
+// of 2% or more.
+Result<Tuning> tune(const Question& question, const Setup& setup, const Search& search);
 
 }  // namespace takt::plan

@@ -86,16 +86,18 @@ void explain_difference(const Question& question, const Fleet& fleet, double fla
                             "does not carry over.");
   }
   const double each = summary.total_tokens_per_s.value_or(0) / static_cast<double>(fleet.gpus());
-  section.notes.push_back(
-      "The rule assumes an even flow into GPUs that run flat out, with the queues and long steps "
-      "that this takes. Requests come in bunches and prompts stall the answers beside them, so "
-      "targets need headroom: each GPU here does " +
-      format_number(each) + " tokens/s, " + format_number(100 * each / flat_out) +
-      "% of its flat-out rate.");
+  if (question.judgement.has_targets()) {
+    section.notes.push_back(
+        "The rule assumes an even flow into GPUs that run flat out, with the queues and long steps "
+        "that this takes. Requests come in bunches and prompts stall the answers beside them, so "
+        "targets need headroom: each GPU here does " +
+        format_number(each) + " tokens/s, " + format_number(100 * each / flat_out) +
+        "% of its flat-out rate.");
+  }
   if (question.spec.concurrency) {
     section.notes.push_back(
-        "The simulated users all start at once, and ask again after their think time however "
-        "quick the answer was. They draw " +
+        "The simulated users ask again after their think time, however quick the answer was. They "
+        "draw " +
         format_number(summary.total_tokens_per_s.value_or(0)) + " tokens/s.");
   }
   if (fleet.gpus_each > 1) {
@@ -185,12 +187,12 @@ Section roofline_section(const Question& question, int32_t gpus, const MeanLengt
 }
 
 Section rule_of_thumb_section(const Question& question, const workload::Workload& workload,
-                              const Fleet* fleet) {
-  const MeanLengths lengths = mean_lengths(workload);
+                              const MeanLengths& lengths, const Fleet* fleet) {
   const std::string tokens = "(" + format_number(std::round(lengths.input)) + " in + " +
                              format_number(std::round(lengths.output)) + " out)";
   Section section{.title = "Rule of thumb"};
   std::optional<double> requests = workload.rate;
+  if (requests) *requests *= lengths.share;
   std::string formula = format_number(requests.value_or(0)) + "/s x " + tokens;
   if (workload.concurrency > 0) {
     std::optional<double> window = window_seconds(question.judgement, lengths);

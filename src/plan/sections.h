@@ -28,9 +28,9 @@ Result<report::Section> fit_section(const Question& question, const Settings& se
 report::Section roofline_section(const Question& question, int32_t gpus, const MeanLengths& lengths,
                                  std::optional<int64_t> batch_cap);
 
-// With no facts unless the load has users or a rate. `fleet` is null if nothing fits.
+// With no facts unless the load has users or a rate. `fleet` is null if none is enough.
 report::Section rule_of_thumb_section(const Question& question, const workload::Workload& workload,
-                                      const Fleet* fleet);
+                                      const MeanLengths& lengths, const Fleet* fleet);
 
 report::Section cost_section(const Question& question, const Fleet& fleet);
 

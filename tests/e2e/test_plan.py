@@ -45,9 +45,31 @@ def test_200_users_need_48000_tokens_a_second_and_just_so_many_gpus():
     assert "cannot yet run a model on more than one" in json.dumps(report)
 
 
+def test_users_who_mostly_think_do_not_arrive_as_a_herd():
+    load = ["llama-3.1-8b", *CHAT, "--think-time=30s", "--ttft-target=500ms", "--num-requests=200"]
+    assert plan(*load, "--users=100")["gpus"] == 1
+    assert plan(*load, "--concurrency=100", "--scheduling-policy=fcfs")["attainment"] < 0.9
+
+
+def test_the_capacity_is_one_that_lasts():
+    load = ["llama-3.1-8b", "--input-len=4000", "--output-len=4", "--ttft-target=60s"]
+    report = plan(*load, "--find-capacity")
+    assert report["capacity_rps"] == pytest.approx(report["saturated_rps"], rel=1e-3)
+    assert "would not last" in json.dumps(plan(*load, "--find-capacity", "--num-requests=50"))
+
+
+def test_requests_that_are_refused_are_no_throughput():
+    load = ["llama-3.1-8b", "--max-model-len=1024", "--rate=5", "--output-len=24"]
+    some = plan(*load, "--input-len=900-1100")
+    assert "% of requests that fit" in some["sizing"]["options"][0]["verdict"]
+    flat_out = plan(*load, "--input-len=900-1000")["rule_of_thumb"]["tokens_per_s_per_gpu"]
+    assert some["rule_of_thumb"]["tokens_per_s_per_gpu"] == pytest.approx(flat_out, rel=0.02)
+
+
 def test_targets_that_nothing_meets_give_no_gpu_count():
     report = plan("llama-3.1-8b", "--rate=5", "--num-requests=50", "--itl-target=1ms")
     assert (report["gpus"], report["capacity_rps"], report["attainment"]) == (None, 0, 0)
+    assert "gpus" not in report["rule_of_thumb"]
 
 
 def test_the_cache_caps_the_batch_and_the_roofline_changes_its_bound():
@@ -179,7 +201,9 @@ def test_a_simulated_server_says_so_and_is_no_faster_than_its_model(serve):
     assert server.metric("simulated") == 1
     assert "simulated" in server.get("/v1/models")[1]
     chat = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 5}
-    assert server.post("/v1/chat/completions", chat)[1]["choices"][0]["message"]["content"] == " This"
+    assert (
+        server.post("/v1/chat/completions", chat)[1]["choices"][0]["message"]["content"] == " This"
+    )
     stop = {"prompt": "a", "max_tokens": 9, "stop_token_ids": [ord("T")]}
     assert len(server.generate(**stop).tokens) == 2
     assert len(server.generate(**stop, min_tokens=3).tokens) == 9

@@ -40,6 +40,9 @@ struct Question {
   bool compare = true;         // the ways of batching
   bool compare_capacity = false;
   bool tune = false;
+  bool tune_policy = false;  // as well as the limits
+  // A closed loop's users begin at random moments of their cycle, and not all at once.
+  bool spread_users = false;
 
   // Hears what is being simulated and the share of it that is done, from any thread. May be empty.
   std::function<void(const std::string& what, double share)> progress;

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <span>
 
 #include "takt/core/status.h"
 #include "takt/engine/types.h"
@@ -40,9 +41,11 @@ struct Replay {
 // of a closed loop just misses the step after its last, as it does on a real server.
 inline constexpr Duration kTransit = std::chrono::microseconds(500);
 
-// Requests, or the users of a closed loop, are dealt to the replicas in turn. `progress` may be
-// empty, and hears the share of requests that have ended.
+// Requests, or the users of a closed loop, are dealt to the replicas in turn. User u
+// first asks at starts[u], or at once if `starts` is empty. `progress` may be empty, and hears the
+// share of requests that have ended.
 Result<Replay> replay(const Replica& replica, const workload::Workload& workload,
-                      int32_t replicas = 1, const std::function<void(double)>& progress = {});
+                      int32_t replicas = 1, const std::function<void(double)>& progress = {},
+                      std::span<const Duration> starts = {});
 
 }  // namespace takt::plan
