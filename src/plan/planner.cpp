@@ -311,6 +311,11 @@ class Planner {
                   {"saturated_output_tokens_per_s", "Its output",
                    fleet_.saturated_rate * served_lengths().output, "tokens/s"}}};
     if (!question_.find_gpus) return section;
+    section.facts.insert(
+        section.facts.begin(),
+        {{"", "GPUs", value_of(report_.gpus)},
+         {"", "Replicas", value_of(report_.replicas)},
+         {"", "Nodes of " + std::to_string(question_.gpus_per_node), value_of(report_.nodes)}});
     section.tables.push_back(std::move(sizing_));
     section.notes.emplace_back(
         question_.judgement.has_targets()
