@@ -2,7 +2,7 @@
 
 Every tenth prompt is long. The latency targets are multiples of what a long prompt takes alone, so
 that the load is equally hard on any machine. Rates climb a ladder, and a setting is given up after
-two rungs fail in a row. It needs an idle machine for about five minutes.
+two rungs fail in a row. It needs an idle machine for a few minutes.
 """
 
 import argparse
@@ -117,7 +117,9 @@ def main() -> int:
 
     print("\n| Policy | Requests/s | Attainment | Worst TTFT, s |\n|---|---|---|---|")
     for name, row in (fixed_name, fixed), ("targets", timed):
-        print(f"| {name} | {row.rate:.2f} | {row.attainment:.2f} | {row.worst_ttft_ms / 1000:.1f} |")
+        print(
+            f"| {name} | {row.rate:.2f} | {row.attainment:.2f} | {row.worst_ttft_ms / 1000:.1f} |"
+        )
     ratio = timed.rate / fixed.rate
     print(f"\n{ratio:.2f} times the capacity, against a target of {WANTED_RATIO}")
     return 0 if ratio >= WANTED_RATIO else 1

@@ -109,7 +109,9 @@ def compare(load: Load) -> tuple[bool, float, dict[str, Curve]]:
 
 def overload(load: Load, capacity: float) -> bool:
     goodputs = [
-        times * capacity * load.at(times * capacity, [*TARGETS, "--max-queue-time=2s"])["attainment"]
+        times
+        * capacity
+        * load.at(times * capacity, [*TARGETS, "--max-queue-time=2s"])["attainment"]
         for times in (1, 1.25, 1.5, 2)
     ]
     row(load.name, *(f"{goodput:.3g}" for goodput in goodputs))
@@ -166,6 +168,7 @@ def main() -> int:
     parser.add_argument("traces", metavar="TRACES", type=Path)
     parser.add_argument("--takt", type=Path, default=BUILD / "takt")
     parser.add_argument("--svg", type=Path, help="write the plot here")
+    parser.add_argument("--only", choices=["traces", "uniform"])
     options = parser.parse_args()
 
     loads = []
@@ -177,6 +180,8 @@ def main() -> int:
     for prompt, output in (128, 128), (1000, 200), (2048, 16):
         arguments = [f"--input-len={prompt}", f"--output-len={output}", "--ttft-target=500ms"]
         loads.append(Load(options.takt, f"{prompt} in, {output} out", arguments, 0.97))
+    if options.only:
+        loads = [load for load in loads if bool(load.trace_rate) == (options.only == "traces")]
 
     figures = "Attainment", "Median TTFT, ms", "Worst TTFT, ms", "Refused"
     heading("Load", "Batching", "Capacity, requests/s", "Ratio", *figures)

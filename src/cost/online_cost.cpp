@@ -109,6 +109,6 @@ void OnlineCost::correct(const Parts& shares, double error) {
 
 // A request is judged by its worst gap of hundreds. Six mean errors are 4.8 standard deviations of
 // a normal error, and still about four when the mean itself is underestimated.
-double OnlineCost::caution() const { return std::min(1.01 + (6 * mean_error_), 3.0); }
+double OnlineCost::caution() const { return std::min(1 + (6 * mean_error_), 3.0); }
 
 }  // namespace takt

@@ -1,11 +1,36 @@
 #include "takt/scheduler/backlog.h"
 
 #include <algorithm>
+#include <cstring>
+#include <iterator>
 #include <optional>
 
 #include "takt/core/check.h"
 
 namespace takt {
+namespace {
+
+Work work_from(const Sequence& sequence, int32_t position) {
+  const int64_t tokens = sequence.known() - position;
+  return {.seats = sequence.state == Sequence::State::kWaiting ? 1 : 0,
+          .tokens = tokens,
+          .pairs = (tokens * position) + (tokens * (tokens + 1) / 2)};
+}
+
+int32_t common_prefix(const Sequence& a, const Sequence& b) {
+  if (a.request.tenant != b.request.tenant) return 0;
+  return static_cast<int32_t>(std::ranges::mismatch(a.tokens, b.tokens).in1 - a.tokens.begin());
+}
+
+}  // namespace
+
+bool ByText::operator()(const Sequence* a, const Sequence* b) const {
+  if (a->request.tenant != b->request.tenant) return a->request.tenant < b->request.tenant;
+  const size_t bytes = std::min(a->tokens.size(), b->tokens.size()) * sizeof(TokenId);
+  const int order = std::memcmp(a->tokens.data(), b->tokens.data(), bytes);
+  if (order != 0) return order < 0;
+  return std::pair(a->known(), a->arrival) < std::pair(b->known(), b->arrival);
+}
 
 void Backlog::open_share(Sequence& sequence) {
   TAKT_CHECK(sequence.request.tenant_weight > 0);
@@ -18,13 +43,14 @@ void Backlog::close_share(const Sequence& sequence) {
   if (--sequence.share->sequences == 0) shares_.erase(sequence.request.tenant);
 }
 
-void Backlog::insert(Sequence& sequence) {
+void Backlog::insert(Sequence& sequence, TimePoint now) {
   const Request& request = sequence.request;
   const auto [entry, is_new] = lanes_.try_emplace({request.priority, request.tenant});
   Lane& lane = entry->second;
   if (is_new) {
     lane.priority = request.priority;
     lane.share = sequence.share;
+    lane.turn_at = now;
     if (lane.share->lanes == 0) join_contest(*lane.share);
     ++lane.share->lanes;
   }
@@ -34,6 +60,15 @@ void Backlog::insert(Sequence& sequence) {
   sequence.lane = &lane;
   (streaming ? lane.set_aside : lane.hopeful).insert(&sequence);
   by_rank_.insert(&sequence);
+  find_shared_tokens(sequence);
+}
+
+void Backlog::find_shared_tokens(Sequence& sequence) {
+  const auto at = sequence.by_text = by_text_.insert(&sequence).first;
+  const auto next = std::next(at);
+  sequence.shared_tokens =
+      std::max(at == by_text_.begin() ? 0 : common_prefix(sequence, **std::prev(at)),
+               next == by_text_.end() ? 0 : common_prefix(sequence, **next));
 }
 
 void Backlog::erase(Sequence& sequence) {
@@ -41,17 +76,16 @@ void Backlog::erase(Sequence& sequence) {
   set_work(sequence, {});
   Lane& lane = *std::exchange(sequence.lane, nullptr);
   by_rank_.erase(&sequence);
+  by_text_.erase(sequence.by_text);
   if (lane.hopeful.erase(&sequence) == 0) lane.set_aside.erase(&sequence);
   if (!lane.hopeful.empty() || !lane.set_aside.empty()) return;
   --lane.share->lanes;
   lanes_.erase({sequence.request.priority, sequence.request.tenant});
 }
 
-void Backlog::set_position(Sequence& sequence, int32_t position) {
-  const int64_t tokens = sequence.known() - position;
-  set_work(sequence, {.seats = sequence.state == Sequence::State::kWaiting ? 1 : 0,
-                      .tokens = tokens,
-                      .pairs = (tokens * position) + (tokens * (tokens + 1) / 2)});
+void Backlog::set_position(Sequence& sequence, int32_t position, int32_t later) {
+  sequence.work_alone = work_from(sequence, position);
+  set_work(sequence, work_from(sequence, std::max(position, later)));
 }
 
 void Backlog::set_aside(Sequence& sequence) {

@@ -37,6 +37,10 @@ int32_t BlockTables::count_cached(Sequence& sequence) {
   return count * block_size_;
 }
 
+int32_t BlockTables::most_cached(const Sequence& sequence, int32_t tokens) const {
+  return std::min(tokens / block_size_, most_cached_blocks(sequence)) * block_size_;
+}
+
 bool BlockTables::assign(Sequence& sequence, std::vector<BlockId> prefix, int32_t headroom) {
   // A hit that nobody holds uses up a free block just as a new one does.
   const auto held =

@@ -8,8 +8,6 @@
 namespace takt {
 namespace {
 
-// Decodes get dearer as contexts grow, so no stream is added once they take this much of the gap.
-constexpr double kFullOfDecodes = 0.9;
 // A stream that is behind on its mean gap catches up in steps this much of the target.
 constexpr double kCatchUp = 0.8;
 
@@ -28,7 +26,7 @@ Gaps gaps_to_keep(const Outlook& outlook, Duration decodes) {
   const auto context = static_cast<int32_t>(shape.decode_context / shape.decodes);
   const Duration alone = outlook.cost.predict(lone_shape(context - 1, 1));
   const auto if_possible = [&](const std::optional<Duration>& target) {
-    return target >= alone ? target : std::nullopt;
+    return target >= scaled(alone, 1 / kFullOfDecodes) ? target : std::nullopt;
   };
   const std::optional<Duration> mean = if_possible(outlook.config.tpot_target);
   const Duration derived =
@@ -52,7 +50,8 @@ Duration least_slack(const Outlook& outlook, const Gaps& gaps) {
 // What to predict for a step that must end within `slack`. However noisy the machine, prefill gets
 // a quarter of the room that the decodes leave.
 Duration with_caution(const Outlook& outlook, Duration slack, Duration decodes) {
-  return std::max(scaled(slack, 1 / outlook.cost.caution()), decodes + ((slack - decodes) / 4));
+  return std::max(scaled(slack, kUsableGap / outlook.cost.caution()),
+                  decodes + ((slack - decodes) / 4));
 }
 
 // From a full step at the start of a prompt, and the same step far into one.
@@ -83,8 +82,14 @@ Budget budget_by_time(const Outlook& outlook) {
   // Streams that fill the gap will end, so the pace to expect is never nil.
   const Duration steady =
       std::max(with_caution(outlook, gaps.steady(), decodes), scaled(decodes, 1 / kFullOfDecodes));
-  return {.tokens = decodes > scaled(gaps.steady(), kFullOfDecodes) ? 0 : INT32_MAX,
+  const TimePoint aged = outlook.aged_since();
+  const bool starved = std::ranges::any_of(
+      outlook.backlog.lanes(), [&](const auto& entry) { return entry.second.is_starved(aged); });
+  const int32_t seats_when_full = starved ? 1 : 0;
+  return {.seats = decodes > scaled(gaps.steady(), kFullOfDecodes) ? seats_when_full : INT32_MAX,
           .time = with_caution(outlook, least_slack(outlook, gaps), decodes),
+          .one_token_anyway = starved,
+          .when_out_of_seats = QueueBlock::kBudget,
           .pace = pace_within(outlook, decodes, steady)};
 }
 

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <iterator>
-#include <set>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -28,18 +27,6 @@ struct Job {
   double due;
   double slack = 0;
 };
-
-// Sequences that have been waiting since this time or before have aged.
-TimePoint aged_since(const Outlook& outlook) {
-  return outlook.start - scaled(outlook.targets.ttft(), kAgeingTargets);
-}
-
-bool has_aged(const Lane& lane, TimePoint since) {
-  const auto head_has = [&](const std::set<Sequence*, ByAge>& line) {
-    return !line.empty() && (*line.begin())->since <= since;
-  };
-  return head_has(lane.set_aside) || head_has(lane.hopeful);
-}
 
 // Moves each job ahead of the longer ones that can spare its time.
 void let_short_jobs_pass(std::vector<Job>& jobs, double start) {
@@ -68,7 +55,7 @@ class LaneOrder {
 
   void append(const Lane& lane) {
     auto late = lane.set_aside.begin();
-    const TimePoint aged = aged_since(outlook_);
+    const TimePoint aged = outlook_.aged_since();
     for (size_t n = 0; n < kWindow && late != lane.set_aside.end() && (*late)->since <= aged; ++n) {
       add_turn(**late++, false);
     }
@@ -91,7 +78,9 @@ class LaneOrder {
 
  private:
   double cost_of(const Work& work) const { return stretch_ * pace_.seconds(work); }
-  TimePoint due(const Sequence& sequence) const { return sequence.since + outlook_.targets.ttft(); }
+  TimePoint due(const Sequence& sequence) const {
+    return sequence.since + scaled(outlook_.targets.ttft(), kUsableTtft);
+  }
 
   // Moore and Hodgson's rule, which leaves out the fewest: take jobs by deadline, and whenever the
   // newest would be late, drop the costliest so far. One that is dropped is weighed again at the
@@ -106,7 +95,7 @@ class LaneOrder {
         continue;
       }
       const Job job{.sequence = sequence,
-                    .cost = cost_of(sequence->work),
+                    .cost = cost_of(sequence->work_alone),
                     .due = to_seconds(due(*sequence) - outlook_.start)};
       jobs.push_back(job);
       end += job.cost;
@@ -139,21 +128,24 @@ class LaneOrder {
 
 // A lane whose head has aged rises to the best priority that is waiting. It takes turns with the
 // lanes there instead of passing them, so an old batch job cannot shut out interactive traffic.
+// One that has had no turn in all that time is next, however far its tenant is over its share.
 Order order_by_deadline(const Outlook& outlook, const Budget& budget) {
   struct Place {
-    std::tuple<int32_t, double, int64_t, size_t> key;  // the last makes it unique
+    std::tuple<int32_t, bool, double, TimePoint, size_t> key;  // the last makes it unique
     const Lane* lane;
   };
   const Backlog::Lanes& lanes = outlook.backlog.lanes();
   const int32_t best = lanes.begin()->second.priority;
-  const TimePoint aged = aged_since(outlook);
+  const TimePoint aged = outlook.aged_since();
   std::vector<Place> places;
   places.reserve(lanes.size());
   double weights = 0;
   for (const auto& [key, lane] : lanes) {
-    const int32_t priority = lane.priority == best || has_aged(lane, aged) ? best : lane.priority;
+    const int32_t priority = lane.has_aged(aged) ? best : lane.priority;
     if (priority == best) weights += lane.share->weight;
-    places.push_back({{priority, lane.share->tokens, lane.last_step, places.size()}, &lane});
+    places.push_back(
+        {{priority, !lane.is_starved(aged), lane.share->tokens, lane.turn_at, places.size()},
+         &lane});
   }
   const auto sorted = std::min<ptrdiff_t>(std::ssize(places), kWindow);
   std::ranges::partial_sort(places, places.begin() + sorted, {}, &Place::key);

@@ -54,7 +54,8 @@ TimePoint Scheduler::next_start(TimePoint now) const {
 
 QueueBlock Scheduler::why_queue_stopped(const Draft& draft) const {
   if (backlog_.work().seats == 0) return QueueBlock::kNone;
-  if (num_running() >= config_.max_num_seqs || draft.seats == 0) return QueueBlock::kSlots;
+  if (num_running() >= config_.max_num_seqs) return QueueBlock::kSlots;
+  if (draft.budget.seats == 0) return draft.budget.when_out_of_seats;
   return draft.short_of_blocks ? QueueBlock::kMemory : QueueBlock::kBudget;
 }
 
@@ -138,8 +139,7 @@ Order Scheduler::ask_policy(Draft& draft) {
   const Policy policy = own_policy_.value_or(policy_of(config_.policy));
   const Budget budget = policy.budget(outlook);
   draft.tokens = std::min(draft.tokens, budget.tokens);
-  draft.seats = budget.seats;
-  draft.time = budget.time;
+  draft.budget = budget;
   pace_ = budget.pace;
 
   Order order;
@@ -152,8 +152,9 @@ Order Scheduler::ask_policy(Draft& draft) {
 
 // A step is never empty for want of time.
 int32_t Scheduler::tokens_in_time(int32_t position, int32_t most, const Draft& draft) const {
-  const int32_t tokens = tokens_within(cost_, draft.shape, position, most, draft.time);
-  return std::max(tokens, draft.parts.empty() ? 1 : 0);
+  const int32_t tokens = tokens_within(cost_, draft.shape, position, most, draft.budget.time);
+  const bool first = draft.parts.size() == streams_.size();
+  return std::max(tokens, first && (streams_.empty() || draft.budget.one_token_anyway) ? 1 : 0);
 }
 
 void Scheduler::continue_prefill(const Turn& turn, Draft& draft) {
@@ -165,7 +166,7 @@ void Scheduler::continue_prefill(const Turn& turn, Draft& draft) {
 }
 
 bool Scheduler::admit(const Turn& turn, Draft& draft) {
-  if (num_running() >= config_.max_num_seqs || draft.seats == 0) return false;
+  if (num_running() >= config_.max_num_seqs || draft.budget.seats == 0) return false;
   Sequence& sequence = *turn.sequence;
 
   std::vector<BlockId> prefix = tables_.find_prefix(sequence);
@@ -195,7 +196,7 @@ bool Scheduler::admit(const Turn& turn, Draft& draft) {
   start_running(sequence, draft.now);
   const bool in_good_time = draft.now - sequence.request.queued_at < sequence.max_queue_time / 2;
   if (!turn.on_time && in_good_time) sequence.lane->jammed = false;
-  --draft.seats;
+  --draft.budget.seats;
   add_prefill(turn, tokens, draft);
   if (tokens < most) draft.tokens = 0;
   return true;
@@ -217,7 +218,8 @@ void Scheduler::start_running(Sequence& sequence, TimePoint now) {
 void Scheduler::add_prefill(const Turn& turn, int32_t tokens, Draft& draft) {
   Sequence& sequence = *turn.sequence;
   add_segment(sequence, tokens, draft);
-  sequence.lane->last_step = sequence.last_step = steps_;
+  sequence.last_step = steps_;
+  sequence.lane->turn_at = draft.now;
   if (sequence.planned < sequence.known()) {
     backlog_.set_position(sequence, sequence.planned);
     return;
@@ -225,7 +227,8 @@ void Scheduler::add_prefill(const Turn& turn, int32_t tokens, Draft& draft) {
   backlog_.erase(sequence);
   // Its first token comes at the end of the step, which later prompts must not make late.
   if (turn.due != kNever && turn.due > draft.start + cost_.predict(draft.shape)) {
-    draft.time = std::min(draft.time, scaled(turn.due - draft.start, 1 / cost_.caution()));
+    draft.budget.time =
+        std::min(draft.budget.time, scaled(turn.due - draft.start, 1 / cost_.caution()));
   }
 }
 

@@ -29,6 +29,8 @@ Order order_by_rank(const Outlook& outlook, const Budget& budget) {
 
 }  // namespace
 
+TimePoint Outlook::aged_since() const { return start - scaled(targets.ttft(), kAgeingTargets); }
+
 Policy policy_of(SchedulingPolicy name) {
   if (name == SchedulingPolicy::kTargets) return {budget_by_time, order_by_deadline};
   return {name == SchedulingPolicy::kStatic ? one_batch : whole_budget, order_by_rank};

@@ -224,12 +224,13 @@ void Scheduler::preempt_last(TimePoint now) {
 void Scheduler::enqueue(Sequence& sequence, TimePoint now) {
   if (backlog_.work().seats == 0) admissions_.start(now);
   sequence.state = State::kWaiting;
-  backlog_.insert(sequence);
+  backlog_.insert(sequence, now);
   recount_cached(sequence);
 }
 
 void Scheduler::recount_cached(Sequence& sequence) {
-  backlog_.set_position(sequence, tables_.count_cached(sequence));
+  backlog_.set_position(sequence, tables_.count_cached(sequence),
+                        tables_.most_cached(sequence, sequence.shared_tokens));
 }
 
 void Scheduler::set_expiry(Sequence& sequence, TimePoint expiry) {

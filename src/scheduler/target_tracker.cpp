@@ -28,7 +28,8 @@ Duration round_up(double seconds) {
 
 bool is_impossible(const SchedulerConfig& config, double fastest_seconds, bool was_impossible) {
   const auto too_short = [&](const std::optional<Duration>& target) {
-    return target && to_seconds(*target) * (was_impossible ? kPossibleAgain : 1) < fastest_seconds;
+    return target && to_seconds(*target) * (was_impossible ? kPossibleAgain : kFullOfDecodes) <
+                         fastest_seconds;
   };
   return too_short(config.ttft_target) || too_short(config.itl_target) ||
          too_short(config.tpot_target);
@@ -55,7 +56,8 @@ void TargetTracker::reconfigure(const SchedulerConfig& config) {
   const Duration fastest = from_seconds(recent_[0]);
   const Duration derived_ttft = round_up(5 * prompt);
   derived_itl_ = round_up(std::max(5 * token, chunk));
-  ttft_ = config.ttft_target >= fastest ? config.ttft_target.value_or(derived_ttft) : derived_ttft;
+  ttft_ = config.ttft_target.value_or(derived_ttft);
+  if (to_seconds(ttft_) * kFullOfDecodes < recent_[0]) ttft_ = derived_ttft;
 
   EffectiveTargets next{.ttft = config.ttft_target,
                         .itl = config.itl_target,

@@ -173,6 +173,36 @@ TEST_P(Targets, PrioritiesHoldUntilTheWorseHasAgedAndThenTakeTurns) {
   EXPECT_LE(rig.served[better].ttft(), 500ms) << "an aged backlog shut it out";
 }
 
+// With one seat to spare for two users in a closed loop, their lane keeps emptying and forming
+// anew.
+TEST_P(Targets, NeitherABetterPriorityNorADebtOfTokensStarvesARequest) {
+  for (const bool by_priority : {true, false}) {
+    EngineConfig config = timed_config();
+    config.scheduler.ttft_target = 200ms;
+    config.scheduler.max_num_seqs = 9;
+    TimedRig rig(config, GetParam());
+    for (int i = 0; i < 8; ++i) rig.submit(16, 4000);  // tenant 0 draws eight tokens a step
+    rig.run_steps(5);
+    const auto user_request = [&] {
+      Request request = rig.request(16, 30);
+      request.priority = by_priority ? -1 : 0;
+      request.tenant = by_priority ? 0 : 1;
+      return request;
+    };
+    std::vector<RequestId> users(by_priority ? 2 : 3);
+    for (RequestId& id : users) id = rig.submit(user_request());
+    rig.run_steps(50);
+    const RequestId victim = rig.submit(16, 30);
+    for (const TimePoint end = rig.now + 10s; rig.now < end; rig.pipeline().advance()) {
+      for (RequestId& id : users) {
+        if (rig.served[id].ended_at != kNever) id = rig.submit(user_request());
+      }
+    }
+    EXPECT_GT(rig.served[victim].ttft(), 20 * 200ms) << by_priority;
+    EXPECT_LE(rig.served[victim].ttft(), 30 * 200ms) << by_priority;
+  }
+}
+
 TEST_P(Targets, TenantsShareTokensByWeight) {
   for (const int32_t seats : {256, 4}) {  // short of time, and short of seats
     EngineConfig config = timed_config();
@@ -245,6 +275,36 @@ TEST_P(Targets, WhatCannotStartInTimeIsRefusedBeforeTheNextStep) {
   }
   EXPECT_GT(refused, 50);
   EXPECT_GT(longest_wait, 1700ms) << "some that could have started were refused";
+}
+
+TEST_P(Targets, QuestionsOnTwoNewDocumentsAreNotRefusedForWorkThatIsDoneOnce) {
+  EngineConfig config = timed_config();
+  config.scheduler.max_queue_time = 3s;
+  TimedRig rig(config, GetParam());
+  for (int i = 0; i < 200; ++i) {
+    Request request = rig.request(20'050, 2);  // 0.6 s alone
+    std::fill_n(request.prompt.begin(), 20'000, 1000 + (i % 2));
+    std::fill_n(request.prompt.begin(), 500, 0);  // a system prompt
+    rig.submit(request);
+  }
+  rig.run_to_idle();
+  for (const auto& [id, one] : rig.served) ASSERT_TRUE(one.status.ok()) << one.status.message();
+}
+
+TEST_P(Targets, StreamsThatFillTheirGapStarveNobody) {
+  for (int target_us = 5800; target_us < 9000; target_us += 200) {
+    EngineConfig config = timed_config();
+    config.scheduler.ttft_target = 50ms;
+    config.scheduler.itl_target = std::chrono::microseconds(target_us);
+    TimedRig rig(config, GetParam());
+    for (int i = 0; i < 40; ++i) rig.submit(16, 500);  // 6.8 ms a step, and growing
+    rig.run_steps(5);
+    const RequestId id = rig.submit(4, 1);
+    rig.run_to_idle();
+    const TimedRig::Served& one = rig.served[id];
+    EXPECT_LE(one.started_at - one.arrived_at, 30 * 50ms) << target_us;
+    EXPECT_EQ(rig.pipeline().stats().targets.impossible, target_us < 6700) << target_us;
+  }
 }
 
 TEST_P(Targets, AnIdleServerRefusesNothing) {

@@ -51,7 +51,7 @@ TEST(OnlineCost, KeepsAGuessThatIsRight) {
     ASSERT_NEAR(ratio(cost, *guess(), shape), 1, 1e-4);
     cost.observe(shape, guess()->predict(shape));
   }
-  EXPECT_NEAR(cost.caution(), 1.01, 1e-3);
+  EXPECT_NEAR(cost.caution(), 1, 1e-3);
 }
 
 TEST(OnlineCost, LearnsAMachineOfAnotherShapeWithOrWithoutAGuess) {

@@ -21,7 +21,7 @@ class OnlineCost {
   Duration predict(const StepShape& shape) const;
   void observe(const StepShape& shape, Duration took);
 
-  // A step with prefill seldom takes longer than its prediction times this: 1.01 to 3.
+  // A step with prefill seldom takes longer than its prediction times this: 1 to 3.
   double caution() const;
 
  private:

@@ -38,10 +38,17 @@ struct Lane {
   std::set<Sequence*, ByAge> hopeful;
   std::set<Sequence*, ByAge> set_aside;  // no longer expected to meet the TTFT target
   Work work;
-  int64_t last_step = -1;  // the newest to give it tokens
+  TimePoint turn_at;  // when it last had tokens, or else when it formed
   // One of its requests ran out of max_queue_time, and since then none that was set aside has
   // started in half of it.
   bool jammed = false;
+
+  // Whether a member has waited since `time`, and whether the lane has had no turn since then too.
+  bool has_aged(TimePoint time) const {
+    return (!set_aside.empty() && (*set_aside.begin())->since <= time) ||
+           (!hopeful.empty() && (*hopeful.begin())->since <= time);
+  }
+  bool is_starved(TimePoint time) const { return turn_at <= time && has_aged(time); }
 };
 
 // The sequences with prefill to plan, whether they wait or run, and what each tenant has had.
@@ -58,19 +65,21 @@ class Backlog {
   void open_share(Sequence& sequence);
   void close_share(const Sequence& sequence);
 
-  void insert(Sequence& sequence);
+  void insert(Sequence& sequence, TimePoint now);
   void erase(Sequence& sequence);  // if it is there
 
-  // Records that its prefill is left from `position` on.
-  void set_position(Sequence& sequence, int32_t position);
+  // Records that its prefill is left from `position` on, or from `later` on once others are done.
+  void set_position(Sequence& sequence, int32_t position, int32_t later = 0);
 
   static void set_aside(Sequence& sequence);
 
  private:
   void join_contest(Share& share);
+  void find_shared_tokens(Sequence& sequence);
   void set_work(Sequence& sequence, const Work& work);
 
   std::set<Sequence*, ByRank> by_rank_;
+  std::set<Sequence*, ByText> by_text_;
   Lanes lanes_;
   std::map<int32_t, Share> shares_;
   Work work_;

@@ -26,6 +26,9 @@ class BlockTables {
   // two look-ups when nothing has changed.
   int32_t count_cached(Sequence& sequence);
 
+  // What it would cover if the first `tokens` were in the index.
+  int32_t most_cached(const Sequence& sequence, int32_t tokens) const;
+
   // Gives a waiting sequence `prefix` and new blocks for the rest of its tokens, and starts its
   // counters after the prefix. Does nothing unless that leaves `headroom` blocks free.
   bool assign(Sequence& sequence, std::vector<BlockId> prefix, int32_t headroom);

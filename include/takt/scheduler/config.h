@@ -30,7 +30,8 @@ struct SchedulerConfig {
 struct EffectiveTargets {
   std::optional<Duration> ttft;  // as set; if unset, derived under kTargets and unset otherwise
   std::optional<Duration> itl;
-  // A target that is set is shorter than `fastest_step`. Derived ones are then kept in its place.
+  // A target that is set is nearly as short as `fastest_step`, or shorter. A derived one is then
+  // kept in its place.
   bool impossible = false;
   Duration fastest_step{};  // one token for one sequence, when the rest last changed
 

@@ -35,6 +35,9 @@ struct Outlook {
   int32_t running;
   int32_t admitted;       // since nothing was running
   QueueBlock last_block;  // of the step before
+
+  // Sequences that have been waiting since this time or before have aged.
+  TimePoint aged_since() const;
 };
 
 // How fast the backlog will move, with the decodes beside it. Zero promises nothing, and then
@@ -57,6 +60,8 @@ struct Budget {
   int32_t tokens = INT32_MAX;
   int32_t seats = INT32_MAX;        // sequences to admit
   Duration time = Duration::max();  // of the whole step, as predicted
+  bool one_token_anyway = false;    // whatever the time
+  QueueBlock when_out_of_seats = QueueBlock::kSlots;
   Pace pace;
 };
 
@@ -89,6 +94,11 @@ Order order_by_deadline(const Outlook& outlook, const Budget& budget);
 // A sequence that has waited this many TTFT targets goes to the front. That leaves two for those
 // that were set aside with it to be computed inside 30.
 inline constexpr double kAgeingTargets = 28;
+
+// The shares of a gap target and of a TTFT target that steps may use. The rest is for a token's way
+// to the client: 1.2 ms of a gap of 30, and 5 ms of 500.
+inline constexpr double kUsableGap = 0.96;
+inline constexpr double kUsableTtft = 0.99;
 
 // The most tokens, up to `most`, that a chunk at `position` can add to `shape` within `limit`.
 int32_t tokens_within(const OnlineCost& cost, const StepShape& shape, int32_t position,

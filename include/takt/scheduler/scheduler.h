@@ -94,8 +94,7 @@ class Scheduler {
     TimePoint start;
     int32_t tokens;   // left
     int32_t samples;  // left too; only scoring runs out of them before it runs out of sequences
-    int32_t seats = INT32_MAX;
-    Duration time = Duration::max();
+    Budget budget;    // its seats and time shrink as prompts are added
     StepShape shape;
     std::vector<Part> parts;
     std::vector<Sequence*> half_done;  // running, with prefill left

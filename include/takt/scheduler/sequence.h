@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <set>
 #include <vector>
 
 #include "takt/core/ids.h"
@@ -13,7 +14,13 @@
 namespace takt {
 
 struct Lane;
+struct Sequence;
 struct Share;
+
+// By tenant and tokens, so that the longest prefix a sequence shares is with a neighbour.
+struct ByText {
+  bool operator()(const Sequence* a, const Sequence* b) const;
+};
 
 // Prefill that is still to be planned.
 struct Work {
@@ -91,7 +98,10 @@ struct Sequence {
   // Its place in the backlog. A running sequence with no lane is decoding.
   Lane* lane = nullptr;
   TimePoint since;  // what its age counts from
-  Work work;
+  std::set<Sequence*, ByText>::iterator by_text;
+  int32_t shared_tokens = 0;  // leading ones that an earlier sequence there was going to compute
+  Work work;                  // if it does
+  Work work_alone;            // if this one goes first
   int32_t cached_blocks = 0;  // that it would start with, when they were last counted
   int64_t last_step = -1;     // the newest with prefill for it
 

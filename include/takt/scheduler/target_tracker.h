@@ -8,6 +8,10 @@
 
 namespace takt {
 
+// Decodes get dearer as contexts grow, so no stream is added once they take this much of a gap. A
+// target that one stream fills so far is impossible, since it would serve one request at a time.
+inline constexpr double kFullOfDecodes = 0.9;
+
 // Derives targets from the step costs, and tells when those that are set cannot be met. Its
 // answers stay as they are until the costs have moved far, so that they can be logged.
 class TargetTracker {
