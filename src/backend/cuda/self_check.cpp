@@ -28,8 +28,8 @@ constexpr std::array kShapeFields = {&ProbeShapes::layers,       &ProbeShapes::h
                                      &ProbeShapes::vocabulary,   &ProbeShapes::block_size};
 constexpr std::array kOptionFields = {&CudaOptions::deterministic, &CudaOptions::fp8,
                                       &CudaOptions::fp8_cache};
-// The kernel's name comes before the fields, and the GEMM table's path after them.
-constexpr size_t kArguments = kShapeFields.size() + kOptionFields.size() + 2;
+// The kernel's name comes before the fields. The choice of GEMM and its table's path follow them.
+constexpr size_t kArguments = kShapeFields.size() + kOptionFields.size() + 3;
 
 using Judgement = Verdict (*)(const CudaOptions&, const ProbeShapes&, bool is_emulated);
 constexpr std::array<std::pair<std::string_view, Judgement>, 4> kJudgements = {
@@ -58,6 +58,8 @@ class Checker {
       : config_(config) {
     for (const auto field : kShapeFields) arguments_.push_back(std::to_string(shapes.*field));
     for (const auto field : kOptionFields) arguments_.emplace_back(options.*field ? "1" : "0");
+    // Whoever chose cuBLAS must not depend on our GEMM loading, even in a child.
+    arguments_.emplace_back(options.gemm == GemmChoice::kCublas ? "cublas" : "auto");
     arguments_.push_back(options.gemm_table.value_or(""));
     int driver = 0;
     cudaDriverGetVersion(&driver);
@@ -181,12 +183,14 @@ Result<SelfCheckReport> self_check(const ModelConfig& model, int32_t block_size,
                                    const CudaOptions& options, const SelfCheckConfig& config) {
   SelfCheckReport report{.options = options};
   TAKT_ASSIGN_OR_RETURN(const cuda::DeviceInfo device, cuda::query_device());
-  if (options.gemm != GemmChoice::kAuto || device.capability != cuda::kHopperCapability ||
+  if (device.capability != cuda::kHopperCapability ||
       (device.is_emulated() && variable("TAKT_EMULATOR_SELF_CHECK").empty())) {
     return report;
   }
   const Checker checker(device, cuda::probe_shapes(model, block_size), options, config);
-  TAKT_RETURN_IF_ERROR(check_gemm(checker, model.stored_in_fp8, report));
+  if (options.gemm == GemmChoice::kAuto) {
+    TAKT_RETURN_IF_ERROR(check_gemm(checker, model.stored_in_fp8, report));
+  }
   TAKT_RETURN_IF_ERROR(check_attention(checker, block_size, report));
   return report;
 }
@@ -204,6 +208,7 @@ int self_check_child(std::span<const std::string> arguments) {
     if (shapes.*field <= 0) return 2;
   }
   for (const auto field : kOptionFields) options.*field = *next++ == "1";
+  if (*next++ == "cublas") options.gemm = GemmChoice::kCublas;
   if (!next->empty()) options.gemm_table = *next;
 
   for (const auto& [name, judge] : kJudgements) {

@@ -150,6 +150,17 @@ TEST_F(SelfCheck, AKernelStaysIfTheCheckCannotRunOrIsNotWanted) {
   EXPECT_TRUE(must(check({.gemm = GemmChoice::kTakt})).warnings.empty());
 }
 
+TEST_F(SelfCheck, AttentionIsCheckedWhateverTheGemm) {
+  for (const GemmChoice gemm : {GemmChoice::kTakt, GemmChoice::kCublas}) {
+    child_does("attention", "echo wrong:");
+    const SelfCheckReport report = must(check({.gemm = gemm}));
+    EXPECT_TRUE(report.attention_gave_way && report.options.portable_attention);
+    EXPECT_EQ(report.options.gemm, gemm);
+    child_does("portable", "echo wrong:");
+    EXPECT_FALSE(check({.gemm = gemm}).ok());
+  }
+}
+
 TEST_F(SelfCheck, WithoutCublasToTurnToAWrongGemmIsFatalAndASlowOneStays) {
   child_does("gemm", "echo wrong:it differs");
   EXPECT_TRUE(check({.deterministic = true})

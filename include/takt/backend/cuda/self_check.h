@@ -40,8 +40,8 @@ struct SelfCheckReport {
 // $XDG_CACHE_HOME/takt/self-check, or the same under ~/.cache.
 std::filesystem::path default_self_check_cache();
 
-// Checks only under GemmChoice::kAuto on a real Hopper GPU. It is an error if a kernel is wrong and
-// none can take its place.
+// Checks only on a real Hopper GPU, and the GEMM only under GemmChoice::kAuto. It is an error if a
+// kernel is wrong and none can take its place.
 Result<SelfCheckReport> self_check(const ModelConfig& model, int32_t block_size,
                                    const CudaOptions& options, const SelfCheckConfig& config);
 
