@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -21,7 +22,8 @@ spec.loader.exec_module(gpu_check)
 @pytest.fixture(scope="module")
 def kit(tmp_path_factory):
     if not (BUILD / "emulator").exists():
-        pytest.skip("this build has no CUDA back end")
+        give_up = pytest.fail if os.environ.get("TAKT_CUDA") == "ON" else pytest.skip
+        give_up("this build has no CUDA back end")
     folder = tmp_path_factory.mktemp("kit")
     subprocess.run([ROOT / "scripts/gpu-check", "--pack", folder], check=True)
     return folder
@@ -118,6 +120,24 @@ def test_a_fault_in_one_suite_spares_the_others(kit, tmp_path):
 def test_a_stage_that_proves_nothing_does_not_pass(tmp_path, script, seconds, status):
     stage = gpu_check.Stage("stage", seconds, ["sh", "-c", script])
     assert gpu_check.run(stage, seconds, tmp_path / "log")["status"] == status
+
+
+def test_a_kernel_that_hangs_in_every_suite_leaves_time_for_the_rest(monkeypatch, tmp_path):
+    spent = {}
+
+    def hang_in_suites(stage, seconds, log):
+        hangs = stage.is_called("op_suite")
+        spent[stage.name] = seconds if hangs else 1
+        return (None, "") if hangs else (0, "{}")
+
+    monkeypatch.setattr(gpu_check, "execute", hang_in_suites)
+    monkeypatch.setattr(gpu_check, "time", SimpleNamespace(monotonic=lambda: sum(spent.values())))
+    stages = [gpu_check.Stage(f"op_suite.{i}", 45, []) for i in range(18)]
+    stages.append(gpu_check.Stage("serve", 90, []))
+    results = dict(gpu_check.run_in_turn(stages, 560, tmp_path / "log", has_limits=True))
+    assert sum(spent.values()) == gpu_check.OP_SUITE_SECONDS + 1
+    assert results["op_suite.17"]["status"] == "not run"
+    assert results["serve"]["status"] == "passed"
 
 
 def test_timings_reach_the_profile_and_the_summary():

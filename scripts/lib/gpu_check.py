@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ TESTS = "tests/backend/cuda/cuda_test"
 # The libraries that a kit expects of the machine. It carries any others.
 PROVIDED = ("libc.", "libm.", "libstdc++.", "libgcc_s.", "ld-linux", "libcudart.")
 SKIPPED = 77  # a stage's exit code when it lacks something
+# For all the parts of op_suite together, since one stuck kernel costs each of them 30 s.
+OP_SUITE_SECONDS = 150
 
 Json = dict[str, Any]
 
@@ -147,7 +150,7 @@ def run(stage: Stage, seconds: float, log: Path) -> Json:
     if stage.obstacle:
         return {"status": "skipped", "reason": stage.obstacle}
     if seconds < 1:
-        return {"status": "not run", "reason": "the time budget was spent"}
+        return {"status": "not run", "reason": "its time was spent on earlier stages"}
     code, output = execute(stage, seconds, log)
     rows, other = [], []
     for line in output.splitlines():
@@ -171,6 +174,19 @@ def run(stage: Stage, seconds: float, log: Path) -> Json:
     if result["status"] != "passed":
         result["output"] = other[-30:]
     return result
+
+
+def run_in_turn(
+    stages: list[Stage], end: float, log: Path, has_limits: bool
+) -> Iterator[tuple[str, Json]]:
+    """`end` holds in any case, and the stages' own limits only if `has_limits`."""
+    suites_end = time.monotonic() + OP_SUITE_SECONDS  # they come first
+    for stage in stages:
+        now = time.monotonic()
+        limits = [stage.seconds] if has_limits else []
+        if has_limits and stage.is_called("op_suite"):
+            limits.append(suites_end - now)
+        yield stage.name, run(stage, min([end - now, *limits]), log)
 
 
 def hardware_profile(report: Json) -> Json:
@@ -236,15 +252,14 @@ def check(programs: Path, out: Path, budget: float, chosen: list[str] | None) ->
     results: Json = {}
     report = {"format_version": FORMAT_VERSION, "device": device, "model": model, "stages": results}
     print(device["name"] + (": nothing is timed" if device["evidence"] == "emulated" else ""))
-    for stage in stages:
-        if chosen and not any(map(stage.is_called, chosen)):
-            continue
-        save(report, out)
-        limit = budget if chosen or device["evidence"] == "emulated" else stage.seconds
-        result = results[stage.name] = run(stage, min(limit, end - time.monotonic()), log)
-        remark = result.get("reason") or headline(stage.name, result["rows"])
-        print(f"{stage.name:32} {result['status']:10} {remark}".rstrip(), flush=True)
     save(report, out)
+    stages = [stage for stage in stages if not chosen or any(map(stage.is_called, chosen))]
+    has_limits = not chosen and device["evidence"] != "emulated"
+    for name, result in run_in_turn(stages, end, log, has_limits):
+        results[name] = result
+        save(report, out)
+        remark = result.get("reason") or headline(name, result["rows"])
+        print(f"{name:32} {result['status']:10} {remark}".rstrip(), flush=True)
     print(f"The results are in {out}")
     return int(any(result["status"] not in ("passed", "skipped") for result in results.values()))
 
