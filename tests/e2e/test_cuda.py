@@ -1,5 +1,6 @@
 """The same binary on its CUDA kernels, which the emulator executes."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -18,7 +19,8 @@ EMULATE = [ROOT / "scripts/emulate"]
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 emulated = pytest.mark.skipif(
-    not (BUILD / "emulator").exists(), reason="this build has no CUDA back end"
+    not (BUILD / "emulator").exists() and os.environ.get("TAKT_CUDA") != "ON",
+    reason="this build has no CUDA back end",
 )
 
 

@@ -64,19 +64,24 @@ class Excuse:
     kernels: str  # a regular expression
     opcode: str
     reason: str
-    numbers: list[int] | None = None  # all, if absent
+    numbers: list[int]
+    outcome: str = "survived"  # or "unreached"
     is_needed: bool = False  # on a card, though the emulator cannot tell
 
     def covers(self, mutant: Mutant) -> bool:
         return (
             re.search(self.kernels, mutant.kernel) is not None
             and mutant.opcode == self.opcode
-            and (self.numbers is None or mutant.number in self.numbers)
+            and mutant.number in self.numbers
         )
 
 
 def load_excuses() -> list[Excuse]:
     return [Excuse(**entry) for entry in tomllib.loads(SURVIVORS.read_text())["survivor"]]
+
+
+def find_excuse(mutant: Mutant, excuses: list[Excuse]) -> Excuse | None:
+    return next((excuse for excuse in excuses if excuse.covers(mutant)), None)
 
 
 def short_name(signature: str) -> str:
@@ -115,16 +120,24 @@ def run(cases: dict[int, list[str]]) -> dict[str, list[Mutant]]:
 
 def complaints(mutants: Iterable[Mutant], excuses: list[Excuse]) -> Iterator[str]:
     for mutant in mutants:
-        is_listed = any(excuse.covers(mutant) for excuse in excuses)
-        if mutant.outcome == "caught" and is_listed:
-            yield f"{mutant} is in {SURVIVORS.name}, but was caught: {mutant.fault}"
-        elif mutant.outcome != "caught" and not is_listed:
+        excuse = find_excuse(mutant, excuses)
+        if excuse is None and mutant.outcome != "caught":
             yield f"{mutant}: {mutant.outcome}, and {SURVIVORS.name} gives no reason"
+        elif excuse is not None and mutant.outcome != excuse.outcome:
+            found = f"{mutant.outcome} {mutant.fault}".rstrip()
+            yield f"{mutant}: {found}, but {SURVIVORS.name} says {excuse.outcome}"
+
+
+def stale_entries(mutants: list[Mutant], excuses: list[Excuse]) -> Iterator[str]:
+    for excuse in excuses:
+        found = {mutant.number for mutant in mutants if excuse.covers(mutant)}
+        for number in sorted(set(excuse.numbers) - found):
+            yield f"{SURVIVORS.name}: {excuse.kernels} has no {excuse.opcode} number {number}"
 
 
 def summary(mutants: list[Mutant], excuses: list[Excuse]) -> Iterator[str]:
     def verdict(mutant: Mutant) -> str:
-        excuse = next((excuse for excuse in excuses if excuse.covers(mutant)), None)
+        excuse = find_excuse(mutant, excuses)
         if mutant.outcome == "caught" or excuse is None:
             return mutant.outcome
         return "needed but unseen" if excuse.is_needed else "redundant"
@@ -152,7 +165,7 @@ def main() -> int:
     problems = [
         *complaints(mutants, excuses),
         *(f"no case launches {symbol}" for symbol in sorted(entries - kernels.keys())),
-        *(f"{e} matches nothing" for e in excuses if not any(map(e.covers, mutants))),
+        *stale_entries(mutants, excuses),
     ]
     for problem in problems:
         print(problem, file=sys.stderr)

@@ -30,7 +30,7 @@ cuda_variant(4_sms "*Linear*:PrefillAttention.*:*Sampler*:*TinyModel*-*/cublas" 
 cuda_variant(sm_80 "*Gated*:*Mixed*:*Pending*:*TinyModel*:CudaOps.*:CudaGraphs.APadded*:Fp8CacheO*-*/cublas"
              TAKT_EMULATOR_CAPABILITY=80)
 # The emulator's other orders of completion, on the tests that synchronise the most.
-set(racy "Wgmma.EveryTilingInBf16:PrefillAttention.NoUnwritten*:Attention.RowsThat*:Fp8Cache.*")
+set(racy "Wgmma.EveryTiling*:PrefillAttention.NoUnwritten*:Attention.RowsThat*:Fp8Cache.*")
 string(APPEND racy ":*Penalties*/auto:*EachFamily*/auto")
 cuda_variant(eager ${racy} TAKT_EMULATOR_SCHEDULE=eager)
 cuda_variant(random ${racy} TAKT_EMULATOR_SCHEDULE=random TAKT_EMULATOR_SEED=1 TAKT_EMULATOR_SMS=8)

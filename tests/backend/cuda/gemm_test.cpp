@@ -232,6 +232,9 @@ TEST_F(Wgmma, EveryTilingInFp8) {
   for (const GemmTiling& tile : kGemmTiles) check_every_tiling(tile, true);
 }
 
+// A part of the test above, small enough for the quick mutation test.
+TEST_F(Wgmma, OneTileInFp8) { check_every_tiling({128, 128}, true); }
+
 TEST_F(Wgmma, AWholeBandOfTilesAndAPartOfOne) {
   const Table in = rig_.random((18 * 128) + 7, 70);
   const Table weights = rig_.random_weights(262, in.width);

@@ -35,12 +35,15 @@ INTENDED = {
 FORBIDDEN = r"LDL|STL|(ATOM|RED)G?\..*\.(F16|BF16|F32|F64)"
 
 
+def give_up(reason):
+    """A build that demands CUDA, as CI's does, may not pass with its kernels unread."""
+    (pytest.fail if os.environ.get("TAKT_CUDA") == "ON" else pytest.skip)(reason)
+
+
 def tool(name):
     toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "bin"
     found = shutil.which(name) or shutil.which(name, path=toolkit)
     if found is None:
-        # A build that demands CUDA, as CI's does, may not pass with its kernels unread.
-        give_up = pytest.fail if os.environ.get("TAKT_CUDA") == "ON" else pytest.skip
         give_up(f"{name} is not on PATH: scripts/test installs it with micromamba")
     return found
 
@@ -81,7 +84,7 @@ def faults(kernels):
 @pytest.fixture(scope="module")
 def kernels():
     if not LIBRARY.exists():
-        pytest.skip("this build has no CUDA back end")
+        give_up("this build has no CUDA back end")
     return disassemble(LIBRARY)
 
 

@@ -20,10 +20,32 @@ emulator_test(emulator
           faulty_kernels.cu instruction_kernels.cu trade_registers.cu
   LIBRARIES CUDA::cudart ${CMAKE_DL_LIBS})
 
-function(skipped_test name reason)
-  message(STATUS "The test ${name} will be skipped: ${reason}")
-  add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "Skipped: ${reason}")
-  set_tests_properties(${name} PROPERTIES SKIP_REGULAR_EXPRESSION Skipped)
+# Others' kernels must be right, and free of races, under every schedule.
+function(calibration_test name)
+  emulator_test(${name} ${ARGN})
+  foreach(schedule eager random)
+    add_test(NAME ${name}_${schedule} COMMAND ${name}_test)
+    foreach(property ENVIRONMENT_MODIFICATION LABELS TIMEOUT)
+      get_test_property(${name} ${property} value)
+      set_tests_properties(${name}_${schedule} PROPERTIES ${property} "${value}")
+    endforeach()
+    set_tests_properties(${name}_${schedule} PROPERTIES
+      ENVIRONMENT "TAKT_EMULATOR_SCHEDULE=${schedule};TAKT_EMULATOR_SEED=1")
+  endforeach()
+endfunction()
+
+# A build that demands CUDA, as CI's does, may not pass uncalibrated. It is the test that fails,
+# since building the server and linting need neither package.
+function(missing_test name reason)
+  string(TOUPPER "${TAKT_CUDA}" wish)
+  if(wish STREQUAL "AUTO")
+    set(outcome SKIP)
+  else()
+    set(outcome FAIL)
+  endif()
+  message(STATUS "The test ${name} cannot run: ${reason}")
+  add_test(NAME ${name} COMMAND ${CMAKE_COMMAND} -E echo "Cannot run: ${reason}")
+  set_tests_properties(${name} PROPERTIES ${outcome}_REGULAR_EXPRESSION "Cannot run")
 endfunction()
 
 set(cache $ENV{XDG_CACHE_HOME})
@@ -41,7 +63,7 @@ if(TAKT_CUTLASS_INCLUDE_DIR)
   target_include_directories(takt_cutlass_gemms SYSTEM PRIVATE ${TAKT_CUTLASS_INCLUDE_DIR})
   target_compile_definitions(takt_cutlass_gemms PRIVATE NDEBUG)
   target_compile_options(takt_cutlass_gemms PRIVATE ${ptx_only} --no-compress --expt-relaxed-constexpr)
-  emulator_test(emulator_calibration
+  calibration_test(emulator_calibration
     SOURCES calibration_test.cpp LIBRARIES takt_cutlass_gemms CUDA::cudart)
   # Another release of CUTLASS might choose other instructions, and calibrate less.
   foreach(instruction stmatrix multicast e4m3.e4m3)
@@ -49,7 +71,7 @@ if(TAKT_CUTLASS_INCLUDE_DIR)
              COMMAND grep -qaE "(^|[[:space:].])${instruction}[ .:]" $<TARGET_OBJECTS:takt_cutlass_gemms>)
   endforeach()
 else()
-  skipped_test(emulator_calibration
+  missing_test(emulator_calibration
                "no CUTLASS headers. Run scripts/test or set TAKT_CUTLASS_INCLUDE_DIR")
 endif()
 
@@ -65,8 +87,8 @@ if(TAKT_TRITON_PYTHON)
   add_custom_command(OUTPUT ${fat_binary} BYPRODUCTS triton_attention.ptx DEPENDS ${script}
     COMMAND ${TAKT_TRITON_PYTHON} ${script} triton_attention.ptx
     COMMAND ${TAKT_NVCC} --fatbin --no-compress ${ptx_only} -o ${fat_binary} triton_attention.ptx)
-  emulator_test(emulator_triton SOURCES triton_test.cpp ${fat_binary} LIBRARIES CUDA::cudart)
+  calibration_test(emulator_triton SOURCES triton_test.cpp ${fat_binary} LIBRARIES CUDA::cudart)
   target_compile_definitions(emulator_triton_test PRIVATE TAKT_TRITON_FAT_BINARY="${fat_binary}")
 else()
-  skipped_test(emulator_triton "no Triton. Run scripts/test or set TAKT_TRITON_PYTHON")
+  missing_test(emulator_triton "no Triton. Run scripts/test or set TAKT_TRITON_PYTHON")
 endif()

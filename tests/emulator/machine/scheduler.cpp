@@ -46,12 +46,18 @@ void start_cluster(Cluster& cluster, uint32_t number) {
   }
 }
 
-// The next block on the multiprocessor gets this shared memory, so nothing may still be using it.
+// The next block on the multiprocessor gets this shared memory and these barriers, so nothing may
+// still be using them.
 void finish_block(const Cluster& cluster, Block& block) {
   const std::string name =
       text("block (", block.index[0], ", ", block.index[1], ", ", block.index[2], ")");
   if (std::ranges::find(cluster.transfers, &block, &Transfer::block) != cluster.transfers.end()) {
     undefined(name, " exited without waiting for a copy into its shared memory");
+  }
+  for (size_t i = 0; i < block.barriers.size(); ++i) {
+    if (block.barriers[i].arrived_threads != 0) {
+      undefined(name, " exited with barrier ", i, " half entered");
+    }
   }
   for (Warp& warp : block.warps) {
     for (int lane = 0; lane < kWarpSize; ++lane) {
