@@ -9,7 +9,12 @@ target_include_directories(takt_simd INTERFACE ${PROJECT_SOURCE_DIR})
 target_link_libraries(takt_simd INTERFACE PkgConfig::HWY)
 target_compile_definitions(takt_simd INTERFACE
   "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_SSSE3|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
-target_compile_options(takt_simd INTERFACE -O2)
+if(TAKT_SANITIZE)
+  # Unrolled and instrumented, the tiles take minutes to compile at -O2.
+  target_compile_options(takt_simd INTERFACE -Og -fno-sanitize-address-use-after-scope)
+else()
+  target_compile_options(takt_simd INTERFACE -O2)
+endif()
 
 takt_module(kernels_cpu
   SOURCES attention.cpp matmul.cpp narrow.cpp norm.cpp rope.cpp sampling.cpp target.cpp tile.cpp
