@@ -70,7 +70,7 @@ struct Metrics::Series {
       spent[cause] = all.counter("request_time_seconds_total", "Time of ended requests, by cause.",
                                  {{"cause", std::string(cause_name(cause))}});
     }
-    for (const Target target : kTargets) {
+    for (const Target target : kAllTargets) {
       targets[target] = all.gauge("target_seconds", "The latency target in force; 0 if none.",
                                   {{"target", std::string(target_name(target))}});
       for (const Cause cause : kCauses) {

@@ -7,8 +7,8 @@
 namespace takt {
 namespace {
 
-constexpr std::array<std::string_view, kTargets.size()> kTargetNames = {"ttft", "itl", "tpot",
-                                                                        "e2e"};
+constexpr std::array<std::string_view, kAllTargets.size()> kTargetNames = {"ttft", "itl", "tpot",
+                                                                           "e2e"};
 constexpr std::array kTargetFields = {&Targets::ttft, &Targets::max_gap, &Targets::tpot,
                                       &Targets::e2e};
 

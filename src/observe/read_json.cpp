@@ -101,7 +101,7 @@ std::shared_ptr<const RequestRecord> read_request(const Json& line) {
   for (const Outcome outcome : kOutcomes) {
     if (state == outcome_name(outcome)) request.outcome = outcome;
   }
-  for (const Target target : kTargets) {
+  for (const Target target : kAllTargets) {
     const auto cause = cause_named(text(line.at("missed"), std::string(target_name(target))));
     if (cause) request.misses.push_back({target, *cause});
   }
@@ -138,7 +138,8 @@ Status check_version(const Json& object) {
 bool read_line(std::istream& lines, std::string& buffer, std::string_view& line) {
   lines.getline(buffer.data(), static_cast<std::streamsize>(buffer.size()));
   if (lines.gcount() == 0 || lines.bad()) return false;
-  line = buffer.c_str();
+  const bool had_newline = lines.good();
+  line = std::string_view(buffer).substr(0, lines.gcount() - (had_newline ? 1 : 0));
   if (lines.fail()) {
     lines.clear();
     lines.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
@@ -160,7 +161,7 @@ Result<Snapshot> read_snapshot(std::string_view json) try {
                     .scheduling_policy = text(root, "scheduling_policy"),
                     .simulated = root.at("simulated").get<bool>(),
                     .kv_cache_tokens = std::llround(number(root, "kv_cache_tokens", 0, 1e15))};
-  for (const Target target : kTargets) {
+  for (const Target target : kAllTargets) {
     snapshot.targets[target] =
         duration(root.at("targets"), std::string(target_name(target)) + "_ms");
   }

@@ -90,7 +90,7 @@ std::string to_json(const RequestRecord& request, const WallClock& clock) {
 std::string to_json(const Snapshot& snapshot) {
   const WallClock clock;
   std::string targets;
-  for (const Target target : kTargets) {
+  for (const Target target : kAllTargets) {
     append_item(targets, fmt::format(R"("{}_ms":{})", target_name(target),
                                      milliseconds(snapshot.targets[target])));
   }

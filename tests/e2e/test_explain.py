@@ -8,7 +8,6 @@ import json
 import re
 
 import pytest
-
 from harness import eventually, refusal, run_takt
 
 SIM = ["Llama-3.1-8B", "--device=sim", "--hardware=h100-sxm"]
@@ -137,6 +136,29 @@ def test_the_log_has_every_request_and_none_of_its_text(serve, tmp_path):
     assert offline.stdout.startswith("3 requests in the")
     assert "\x1b" not in offline.stdout
     assert "damaged: 1" in offline.stderr
+
+
+def test_the_log_replays_as_a_trace(serve, tmp_path):
+    log = tmp_path / "requests.jsonl"
+    server = serve(*SIM, f"--request-log={log}")
+    for tokens in (30, 50):
+        server.generate(ids=[7] * tokens, max_tokens=tokens // 10, ignore_eos=True)
+    eventually(lambda: log.read_text().count("\n") == 2)
+    assert run_takt("bench", f"--url={server.url}", f"--trace={log}", "--warmup=0").returncode == 0
+
+    def lengths():
+        lines = map(json.loads, log.read_text().splitlines())
+        return [(line["prompt_tokens"], line["output_tokens"]) for line in lines]
+
+    eventually(lambda: lengths().count((30, 3)) == lengths().count((50, 5)) == 2)
+
+
+def test_the_admin_key_opens_the_record(serve):
+    url = "--url=" + serve(*SIM, "--api-key=user", "--admin-key=admin").http_url
+    refused = run_takt("explain", url, "--api-key=user")
+    assert (refused.returncode != 0, "admin-key" in refused.stderr) == (True, True)
+    allowed = run_takt("explain", url, env={"TAKT_ADMIN_KEY": "admin"})
+    assert allowed.stdout == "No request is recorded.\n"
 
 
 def test_the_timeline_nests_as_perfetto_needs(tiny, tmp_path):

@@ -76,7 +76,6 @@ class Metrics {
   void request_ended(Outcome outcome, Duration e2e);
   // Counts attainment. `misses` are the targets that it had passed when it ended.
   void request_judged(Outcome outcome, std::span<const Miss> misses = {});
-  void request_judged(bool met) { request_judged(met ? Outcome::kSucceeded : Outcome::kRejected); }
   void request_spent(const Parts& parts);
   void cancel_took(Duration duration);
 
@@ -92,7 +91,6 @@ class Metrics {
   void token_after_cancel();
 
   void step(const StepRecord& step);
-  void step(int32_t tokens) { step(StepRecord{.tokens = tokens}); }
 
   void spans_dropped(int64_t spans);
   void log_lines_dropped(int64_t lines);

@@ -41,7 +41,8 @@ struct Account {
 
 enum class Target : uint8_t { kTtft, kItl, kTpot, kE2e };
 
-inline constexpr std::array kTargets = {Target::kTtft, Target::kItl, Target::kTpot, Target::kE2e};
+inline constexpr std::array kAllTargets = {Target::kTtft, Target::kItl, Target::kTpot,
+                                           Target::kE2e};
 
 std::string_view target_name(Target target);
 
