@@ -32,6 +32,22 @@ std::shared_ptr<const StepClocks::Mark> StepClocks::mark(TimePoint at) {
   return unread_.emplace_back(std::make_shared<Mark>(Mark{.at = at}));
 }
 
+void StepClocks::finish_prompt(const Reading& from, int32_t tokens) {
+  if (now_.prefill_tokens == from.prefill_tokens) return;
+  if (finished_.size() == kPromptsKept) finished_.pop_front();
+  finished_.push_back({.begin = from.prefill_tokens, .end = now_.prefill_tokens, .tokens = tokens});
+}
+
+int64_t StepClocks::finished_tokens_since(const Reading& from) const {
+  int64_t tokens = 0;
+  for (auto one = finished_.rbegin(); one != finished_.rend() && one->end > from.prefill_tokens;
+       ++one) {
+    const int64_t shared = one->end - std::max(one->begin, from.prefill_tokens);
+    tokens += one->tokens * shared / (one->end - one->begin);
+  }
+  return tokens;
+}
+
 // The pause before a step counts with it. After an idle spell that is long, but nobody was queued.
 void StepClocks::run_queue_clocks(QueueBlock block, TimePoint until) {
   if (until <= *reached_) return;

@@ -76,8 +76,8 @@ void Timeline::mark_resumed() {
 
 std::optional<Duration> Timeline::mark_token(TimePoint at) {
   at = std::max(at, reached_);
-  // A token from a step that was in flight at the preemption was not delayed by it.
-  const Parts wait = wait_for_token(at, resumed_);
+  const Parts wait = wait_for_token(at, true);
+  if (tokens() == 0) clocks_->finish_prompt(reading_, prefill_tokens_);
   charge(wait, account_);
   resumed_ = false;
   if (!evicted_) preempted_at_.reset();
@@ -107,7 +107,7 @@ Timing Timeline::timing() const {
 Account Timeline::account(TimePoint end) const {
   Account account = account_;
   if (end <= reached_) return account;
-  charge(account.scheduled ? wait_for_token(end, true) : wait_in_queue(end), account);
+  charge(account.scheduled ? wait_for_token(end, false) : wait_in_queue(end), account);
   return account;
 }
 
@@ -122,15 +122,20 @@ Parts Timeline::wait_in_queue(TimePoint end) const {
   return wait;
 }
 
-Parts Timeline::wait_for_token(TimePoint end, bool preempted) const {
+Parts Timeline::wait_for_token(TimePoint end, bool token_came) const {
   const StepClocks::Reading& now = clocks_->now();
   Duration left = end - reached_;
   Parts wait;
-  if (preempted && preempted_at_) {
+  // A token from a step that was in flight at the preemption was not delayed by it.
+  if (preempted_at_ && (resumed_ || !token_came)) {
     wait[Cause::kPreempted] = take(end - *preempted_at_, left);
   } else if (const int64_t all = now.prefill_tokens - reading_.prefill_tokens; all > 0) {
     // Prompts that share steps share their prefill time by tokens.
-    const int64_t others = all - (tokens() == 0 ? prefill_tokens_ : 0);
+    int64_t others = all - (tokens() == 0 ? prefill_tokens_ : 0);
+    // How far an unfinished prompt has got is not known, but the prompts that passed it are.
+    if (tokens() == 0 && !token_came) {
+      others = std::clamp(clocks_->finished_tokens_since(reading_), others, all);
+    }
     const double share = static_cast<double>(others) / static_cast<double>(all);
     wait[Cause::kOthersPrefill] =
         take(std::chrono::round<Duration>((now.prefill - reading_.prefill) * share), left);

@@ -42,7 +42,15 @@ class Adviser {
       case Incident::kOverload:
         return {rivals() + queue_depth(), add_capacity()};
       case Incident::kPrompts:
+        if (finding_.held_by_budget()) return {rivals(), make_room()};
         return {rivals(), is_gap_ || finding_.rivals > 0 ? shorten_steps() : shrink_batch()};
+      case Incident::kFullSteps:
+        return {fmt::format(
+                    "Decodes were {} of the tokens in those steps, and left prompts no room.{}{}",
+                    percent(static_cast<double>(load_->decode_tokens) /
+                            static_cast<double>(load_->all_tokens)),
+                    batch_size(), queue_depth()),
+                make_room()};
       case Incident::kKvShortage:
         return kv_shortage();
       case Incident::kFullBatch:
@@ -156,6 +164,13 @@ class Adviser {
                : fmt::format("raise {}", setting("max-num-batched-tokens"));
   }
 
+  std::string make_room() const {
+    return fmt::format(
+        "To make room for prompts, {}, which is live and widens gaps. If they must not widen, add "
+        "a replica.",
+        lengthen_steps());
+  }
+
   std::string absorb_burst() const {
     return fmt::format(
         "Spread the burst at its source, or add a replica for the peaks. To work it "
@@ -173,6 +188,10 @@ class Adviser {
   }
 
   std::string pass_long_prompt() const {
+    if (by_targets_ && finding_.held_by_budget()) {
+      return "Send long prompts with a higher priority number, or to a replica of their own. " +
+             make_room();
+    }
     if (by_targets_) {
       return fmt::format(
           "Lower {}, which is live, so that a new request waits less for the step "
@@ -283,10 +302,11 @@ class Adviser {
 }  // namespace
 
 std::string_view incident_name(Incident incident) {
-  constexpr std::array<std::string_view, 11> kNames = {"a burst of requests",
+  constexpr std::array<std::string_view, 12> kNames = {"a burst of requests",
                                                        "a long prompt",
                                                        "more load than the server can take",
                                                        "other requests' prompts",
+                                                       "decodes filling every step",
                                                        "a KV cache shortage",
                                                        "a full batch (max-num-seqs)",
                                                        "a long prompt, the request's own",

@@ -60,6 +60,11 @@ Wait worst_gap_wait(const RequestRecord& request) {
           .end = request.arrived_at + request.account.worst_gap_end};
 }
 
+bool Finding::held_by_budget() const {
+  const Duration queued = wait.parts[kQueueBehind];
+  return queued > wait.parts[kOthersPrefill] && (!load || 2 * load->no_budget > queued);
+}
+
 Diagnosis::Diagnosis(const Snapshot& snapshot) : snapshot_(snapshot) {
   std::vector<int32_t> lengths;
   for (const auto& request : snapshot.requests) {
@@ -130,6 +135,10 @@ Incident Diagnosis::contention(Finding& finding) const {
   }
   finding.rival_tokens = std::llround(all_tokens);
 
+  const std::optional<EngineLoad>& load = finding.load;
+  if (finding.held_by_budget() && load && 2 * load->decode_tokens > load->all_tokens) {
+    return Incident::kFullSteps;
+  }
   const RequestRecord* culprit = finding.culprit;
   const bool is_gap = wait.end > first_token_wait(*wait.request).end;
   const bool culprit_is_long = culprit != nullptr && is_long(*culprit);
@@ -199,6 +208,9 @@ std::optional<EngineLoad> Diagnosis::load_in(Period period) const {
     load.prefill_tokens = std::max(load.prefill_tokens, step->tokens - step->decode_tokens);
     load.kv_cache_usage = std::max(load.kv_cache_usage, step->kv_cache_usage);
     load.longest_step = std::max(load.longest_step, took);
+    load.all_tokens += step->tokens;
+    load.decode_tokens += step->decode_tokens;
+    if (step->block == QueueBlock::kBudget) load.no_budget += took;
     if (step->block == QueueBlock::kSlots) load.no_slot += took;
     if (step->block == QueueBlock::kMemory) load.no_memory += took;
   }

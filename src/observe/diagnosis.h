@@ -15,6 +15,7 @@ enum class Incident : uint8_t {
   kLongPrompt,  // another request's
   kOverload,    // many prompts, at no unusual rate
   kPrompts,     // a few ordinary ones
+  kFullSteps,   // decodes leave prompts no room
   kKvShortage,
   kFullBatch,
   kOwnLongPrompt,
@@ -51,7 +52,10 @@ struct EngineLoad {
   int32_t prefill_tokens = 0;
   double kv_cache_usage = 0;
   Duration longest_step{};
-  // These two are sums.
+  // The rest are sums.
+  int64_t all_tokens = 0;
+  int64_t decode_tokens = 0;
+  Duration no_budget{};
   Duration no_slot{};
   Duration no_memory{};
 };
@@ -65,6 +69,9 @@ struct Finding {
   const RequestRecord* culprit = nullptr;
   std::optional<Burst> burst;
   std::optional<EngineLoad> load;  // unset if the record has no step from then
+
+  // Whether it queued through steps that had no room for it, and not just for the one under way.
+  bool held_by_budget() const;
 };
 
 // Reads a wait against all else that the record holds.

@@ -235,8 +235,10 @@ RequestRecord Dispatcher::describe(const Call& call, TimePoint now) const {
 void Dispatcher::record(const Call& call, Outcome outcome, const Status& status, TimePoint at) {
   RequestRecord ended = describe(call, at);
   ended.outcome = outcome;
-  // The refusal of an invalid request may quote its prompt.
-  if (outcome != Outcome::kInvalid) ended.error = status.message();
+  // The refusal of an invalid request may quote its prompt, so only its client sees that.
+  const std::string_view error =
+      outcome == Outcome::kInvalid ? "" : std::string_view(status.message());
+  ended.error = error;
   metrics_.request_judged(outcome, ended.misses);
   metrics_.request_spent(ended.account.whole);
   metrics_.request_ended(outcome, at - call.arrived_at);
@@ -245,8 +247,8 @@ void Dispatcher::record(const Call& call, Outcome outcome, const Status& status,
   const auto level = outcome == Outcome::kFailed ? spdlog::level::warn : spdlog::level::debug;
   if (!spdlog::should_log(level)) return;
   spdlog::log(level, "request {} {} after {:.1f} ms{}{}", quote(call.request_id),
-              outcome_name(outcome), to_milliseconds(at - call.arrived_at), status.ok() ? "" : ": ",
-              status.message());
+              outcome_name(outcome), to_milliseconds(at - call.arrived_at),
+              error.empty() ? "" : ": ", error);
 }
 
 }  // namespace takt

@@ -110,7 +110,9 @@ def test_the_parts_sum_to_the_latency_on_both_transports(tiny):
 
 def test_the_log_has_every_request_and_none_of_its_text(serve, tmp_path):
     log = tmp_path / "requests.jsonl"
-    server = serve(*SIM, f"--request-log={log}", "--max-num-seqs=1", "--e2e-target=1ms")
+    server = serve(
+        *SIM, f"--request-log={log}", "--max-num-seqs=1", "--e2e-target=1ms", "--log-level=debug"
+    )
     answer = server.generate(prompt="secret", max_tokens=3, n=2, request_id='a"\n\x1b[2J')
     refusal(lambda: server.generate(chat={"messages": [{"role": "secret"}]}))
     stream = server.stream(prompt="secret", max_tokens=100_000, ignore_eos=True)
@@ -118,7 +120,8 @@ def test_the_log_has_every_request_and_none_of_its_text(serve, tmp_path):
     stream.cancel()
     eventually(lambda: log.read_text().count("\n") == 3)
 
-    assert "secret" not in log.read_text() + server.get("/debug/requests")[1]
+    server.await_log("invalid after")
+    assert "secret" not in server.log + log.read_text() + server.get("/debug/requests")[1]
     lines = [json.loads(line) for line in log.read_text().splitlines()]
     assert [line["outcome"] for line in lines] == ["succeeded", "invalid", "cancelled"]
     for line in lines:

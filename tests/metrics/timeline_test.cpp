@@ -96,6 +96,22 @@ TEST_F(TimelineTest, PromptsShareAStepByTheirTokens) {
   EXPECT_EQ(timeline.timing().parts, parts({{kPrefill, 20ms}, {kOthersPrefill, 60ms}}));
 }
 
+TEST_F(TimelineTest, AnUnfinishedPromptIsNotChargedForThoseThatPassedIt) {
+  Timeline earlier(now, now, clocks);
+  earlier.mark_scheduled(now, 5100);
+  run(500ms, {.tokens = 5000});
+  Timeline starved(now, now, clocks);
+  starved.mark_scheduled(now, 100'000);
+  run(10ms, {.tokens = 100});
+  earlier.mark_token(now);
+  Timeline urgent(now, now, clocks);
+  urgent.mark_scheduled(now, 900);
+  run(90ms, {.tokens = 900});
+  urgent.mark_token(now);
+  run(25ms, {.tokens = 250});
+  EXPECT_EQ(starved.account(now).whole, parts({{kPrefill, 25ms}, {kOthersPrefill, 100ms}}));
+}
+
 TEST_F(TimelineTest, AGapIsDividedAsTheCostModelDividesItsStep) {
   Timeline timeline = tokens_at({0ms});
   decode(10ms);

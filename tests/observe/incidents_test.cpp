@@ -110,6 +110,15 @@ TEST_P(Incidents, ALowMaxNumSeqs) {
   EXPECT_SAYS(section(text, kTtft), "Raise max-num-seqs (now 2)");
 }
 
+TEST_P(Incidents, DecodesThatFillTheTokenBudget) {
+  config.scheduler.max_num_batched_tokens = 4;
+  for (int i = 0; i < 7; ++i) arrivals.push_back({100ms * i, 2, 150});
+  run();
+  EXPECT_SAYS(section(text, kTtft), "Cause: decodes filling every step");
+  EXPECT_SAYS(section(text, kTtft), "To make room for prompts, raise");
+  EXPECT_SAYS(section(text, kTtft), "max-num-batched-tokens (now 4)");
+}
+
 TEST_P(Incidents, SteadyOverloadIsNoBurst) {
   add_traffic(120, 0s, 4s);
   for (Arrival& arrival : arrivals) arrival.output_tokens = 2;

@@ -36,12 +36,27 @@ class StepClocks {
   // `at` must not be before that of the last call.
   std::shared_ptr<const Mark> mark(TimePoint at);
 
+  // A prompt of `tokens`, first scheduled at the reading `from`, has just been computed.
+  void finish_prompt(const Reading& from, int32_t tokens);
+  // About how many tokens of finished prompts were computed after `from`. It reads each of them.
+  int64_t finished_tokens_since(const Reading& from) const;
+
  private:
+  static constexpr size_t kPromptsKept = 4096;
+
+  // Its ends are readings of prefill_tokens.
+  struct FinishedPrompt {
+    int64_t begin = 0;
+    int64_t end = 0;
+    int32_t tokens = 0;
+  };
+
   void run_queue_clocks(QueueBlock block, TimePoint until);
 
   Reading now_;
   std::optional<TimePoint> reached_;
   std::deque<std::shared_ptr<Mark>> unread_;
+  std::deque<FinishedPrompt> finished_;
 };
 
 }  // namespace takt

@@ -90,10 +90,10 @@ class Timeline {
  private:
   // These divide the time from reached_ to `end`.
   Parts wait_in_queue(TimePoint end) const;
-  Parts wait_for_token(TimePoint end, bool preempted) const;
+  Parts wait_for_token(TimePoint end, bool token_came) const;
   void charge(const Parts& wait, Account& account) const;
 
-  const StepClocks* clocks_;
+  StepClocks* clocks_;
   std::shared_ptr<const StepClocks::Mark> queued_;
   TimePoint reached_;  // account_ goes up to here
   StepClocks::Reading reading_;
