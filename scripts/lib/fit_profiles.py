@@ -143,7 +143,7 @@ def h100(data: Path) -> Json:
 
 def h200(base: Json) -> Json:
     """The same processor and links, with more and faster memory."""
-    profile = copy.deepcopy(base) | {
+    profile: Json = copy.deepcopy(base) | {
         "name": "h200-sxm",
         "evidence": f"scaled by the data sheets' memory bandwidth from {CREDIT}",
         "memory_bytes": 143771 << 20,

@@ -74,7 +74,7 @@ class StatusLine {
 // Before the work: a file that the user did not name is replaced only if we wrote it.
 Result<std::string> output_path(const std::optional<std::string>& given, const std::string& usual,
                                 std::string_view header, const std::string& option) {
-  const std::string path = given.value_or(usual);
+  std::string path = given.value_or(usual);
   std::error_code error;
   const bool exists = std::filesystem::exists(path, error);
   if (exists && !given) {
@@ -263,7 +263,7 @@ Status run_plan(PlanOptions& options, const SettingSources& sources) {
       find_simulation(settings, std::move(hardware), [&] { return fetch_model(settings, false); }));
   TAKT_ASSIGN_OR_RETURN(const plan::Answer answer,
                         answer_with_progress(make_question(options, loaded, simulation)));
-  const Status published = publish(answer.report, options.load);
+  Status published = publish(answer.report, options.load);
   if (answer.tuned)
     TAKT_RETURN_IF_ERROR(write_file(tuned_path, tuned_config(loaded, *answer.tuned)));
   return published;

@@ -324,7 +324,8 @@ class Planner {
     if (load().rate && report_.capacity && report_.capacity->rate > 0 && is_enough_) {
       section.facts.push_back(
           {"sizing.replicas_if_balanced_at_random", "Replicas if balanced at random",
-           static_cast<int64_t>(std::ceil(*load().rate / report_.capacity->rate))});
+           std::max<int64_t>(fleet_.replicas,
+                             std::llround(std::ceil(*load().rate / report_.capacity->rate)))});
       section.notes.emplace_back(
           "The table assumes round robin, which evens out each replica's arrivals.");
     }

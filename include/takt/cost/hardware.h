@@ -73,7 +73,7 @@ struct HardwareProfile {
 
 // "h100-sxm", "h200-sxm", or the path of a file from `takt plan --calibrate` or scripts/gpu-check.
 Result<HardwareProfile> load_profile(const std::string& name_or_path);
-Result<HardwareProfile> parse_profile(std::string_view json);
+Result<HardwareProfile> parse_profile(std::string_view text);
 std::string profile_json(const HardwareProfile& profile);
 
 // The tensor-parallel sizes that `profile` can price for `model`, rising from 1.
