@@ -242,7 +242,7 @@ def test_draining_waits_for_http_requests(serve_endless):
     with closing(server.open_post(COMPLETIONS, {"prompt": "b", "max_tokens": 3000})) as queued:
         eventually(lambda: server.metric("num_requests_waiting") == 1)
         server.process.send_signal(signal.SIGTERM)
-        server.await_log("draining")
+        server.await_log(r"draining \d+ requests")
         with closing(server.open_post(COMPLETIONS, {"prompt": "c"})) as refused:
             reply = refused.getresponse()
             assert (reply.status, reply.headers["Connection"]) == (503, "close")

@@ -253,7 +253,7 @@ def test_a_device_fault_fails_liveness_the_stream_and_the_process(serve):
 def test_during_the_drain_delay_the_server_is_unready_but_serves(serve):
     server = serve(TINY, "--device=cpu", "--drain-delay=10m")
     server.process.send_signal(signal.SIGTERM)
-    server.await_log("unready")
+    server.await_log("unready, but taking")
     assert (server.get("/health/live")[0], server.get("/health")[0]) == (200, 503)
     assert (serving(server, "liveness"), serving(server, "")) == (True, False)
     assert len(server.generate(prompt="a", max_tokens=1).tokens) == 1
