@@ -119,8 +119,6 @@ struct InPairs {
     }
   }
 };
-#else
-using InPairs = InFloats;
 #endif
 
 const Pair* keys_at(const Work& work, int slot) {
@@ -187,7 +185,7 @@ HWY_INLINE void mix(const Work& work, int pair, AttentionPart* parts) {
     constexpr int kTurns = kSpanTiles / kTilesWhileMixing;
     const ptrdiff_t tile = slot / kTileSlots;
     const Pair* ahead = work.tiles[kSpanTiles + kTilesAhead + (tile / kTurns)] +
-                        (((2 * pair) + (tile % kTurns * kLines)) * kLinePairs);
+                        (((ptrdiff_t{2} * pair) + (tile % kTurns * kLines)) * kLinePairs);
     for (ptrdiff_t line = 0; line < kLines; ++line) hwy::Prefetch(ahead + (line * kLinePairs));
     const Pair* values = work.tiles[tile] + offset;
     for (const ptrdiff_t end = HWY_MIN(slot + kTileSlots, seen_by_all); slot < end;) {
@@ -274,8 +272,10 @@ void compute_span_in(const Attention& attention, int span, AttentionPart* parts)
 
 // Fills parts[query] for the queries that reach the span.
 void compute_span(const Attention& attention, int span, AttentionPart* parts) {
-  (attention.bf16_dot ? compute_span_in<InPairs> : compute_span_in<InFloats>)(attention, span,
-                                                                              parts);
+#if HWY_TARGET == HWY_AVX3
+  if (attention.bf16_dot) return compute_span_in<InPairs>(attention, span, parts);
+#endif
+  compute_span_in<InFloats>(attention, span, parts);
 }
 
 // Folds a later span's parts into the totals of the spans before it.

@@ -30,8 +30,8 @@ Command download_command() {
   return {.name = "download",
           .summary = "Fetch a model into the Hugging Face cache; print its folder",
           .options = {required(text_option("MODEL", "ID", "A Hugging Face id", source->model)),
-                      text_option("--revision", "NAME", "A branch, a tag or a commit. Default: main",
-                                  source->revision)},
+                      text_option("--revision", "NAME",
+                                  "A branch, a tag or a commit. Default: main", source->revision)},
           .run = [=](const SettingSources&) { return download(*source); }};
 }
 
