@@ -1,6 +1,7 @@
 """Three servers behind a real HAProxy, scraped by a real Prometheus."""
 
 import http.client
+import json
 import math
 import subprocess
 import sys
@@ -54,7 +55,12 @@ def over_grpc(front, tokens):
 def over_http(front, tokens):
     """Yields each event, and hangs up when closed."""
     body = {"prompt": "a", "max_tokens": tokens, "ignore_eos": True, "stream": True}
-    connection = front.open_post("/v1/completions", body)
+    data = json.dumps(body).encode()
+    connection = front.new_connection()
+    # The body comes after the headers, as over a real network.
+    connection.request("POST", "/v1/completions", headers={"Content-Length": len(data)})
+    time.sleep(0.02)
+    connection.send(data)
     with closing(connection), connection.getresponse() as reply:
         assert reply.status == 200
         for line in reply:
