@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <memory>
+#include <optional>
 
 #include "takt/core/bf16.h"
 #include "takt/core/quote.h"
@@ -36,6 +37,12 @@ TEST(Bf16, RoundsToNearestEven) {
   EXPECT_EQ(to_float(to_bf16(1 + 0x1.01p-8F)), 1 + 0x1p-7F);
   EXPECT_TRUE(std::isinf(to_float(to_bf16(std::numeric_limits<float>::max()))));
   EXPECT_TRUE(std::isnan(to_float(to_bf16(std::bit_cast<float>(0x7f800001U)))));
+}
+
+TEST(Result, HoldsAnEmptyOptionalAsAValue) {
+  const Result<std::optional<int>> result = std::nullopt;
+  ASSERT_TRUE(result.ok());
+  EXPECT_FALSE(result->has_value());
 }
 
 TEST(SamplingUniform, IsUniformOverSeedsPositionsAndTokens) {

@@ -53,7 +53,7 @@ class [[nodiscard]] Result {
  public:
   template <typename U = T>
     requires std::convertible_to<U, T> && (!std::same_as<std::remove_cvref_t<U>, Status>)
-  Result(U&& value) : value_(std::forward<U>(value)) {}
+  Result(U&& value) : value_(std::in_place, std::forward<U>(value)) {}
   Result(Status status) : status_(std::move(status)) { TAKT_CHECK(!status_.ok()); }
 
   bool ok() const { return value_.has_value(); }
