@@ -69,6 +69,9 @@ struct StepRecord {
   TimePoint finished_at;
   int32_t tokens = 0;
   int32_t decode_tokens = 0;  // the rest are prefill
+  // Of the decode tokens, those that were guesses, and those of them that proved right.
+  int32_t drafted_tokens = 0;
+  int32_t accepted_tokens = 0;
   int32_t sequences = 0;
   int32_t waiting = 0;  // left in the queue when it was planned
   QueueBlock block = QueueBlock::kNone;

@@ -26,6 +26,7 @@ class Model : public Backend {
   int depth() const override { return ops_.depth(); }
   void launch(const Step& step) override;
   Status collect(StepResult& result) override { return ops_.collect(result); }
+  BlockStore* block_store() override { return ops_.block_store(); }
 
   // Runs a step to its end, with no other in flight, and returns a row of logits for each of its
   // samples instead of drawing them.

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "takt/core/backend.h"
 #include "takt/core/status.h"
 #include "takt/core/step.h"
 #include "takt/model/tensor.h"
@@ -88,6 +89,8 @@ class Ops {
   virtual Result<int64_t> default_cache_bytes() = 0;
   // The cache starts with any content: no op may let a slot it has not written affect a result.
   virtual Status allocate_cache(int32_t blocks) = 0;
+  // As in Backend, once the cache is allocated.
+  virtual BlockStore* block_store() { return nullptr; }
 
   // ---- Steps, as in Backend. launch() takes the step in, fills in pending tokens, and records
   // each token's id in its cache slot (so that penalties read a sequence's history through its
