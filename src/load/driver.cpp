@@ -46,6 +46,7 @@ void take_server_figures(const Ending& ending, const Attempt& attempt, Record& r
   record.prompt_tokens = ending.prompt_tokens.value_or(record.prompt_tokens);
   record.cached_tokens = ending.cached_tokens;
   record.queue = ending.queue;
+  record.transfer = ending.transfer;
   if (ending.ttft) record.ttft_excess = record.first_token - attempt.sent - *ending.ttft;
   if (ending.output_tokens > 0) {
     record.chunk_gaps = *ending.output_tokens != record.output_tokens;

@@ -63,6 +63,7 @@ void read_server_figures(const Json& event, Ending& ending) {
   keep(ending.cached_tokens,
        count_of(member(member(usage, "prompt_tokens_details"), "cached_tokens")));
   keep(ending.queue, time_of(member(member(event, "timing"), "queue_ms")));
+  keep(ending.transfer, time_of(member(member(event, "timing"), "transfer_ms")));
   keep(ending.ttft, time_of(member(member(event, "timing"), "ttft_ms")));
 }
 

@@ -20,7 +20,7 @@ struct Measure {
 };
 
 // The latencies of a request come first.
-inline constexpr size_t kLatencyMeasures = 8;
+inline constexpr size_t kLatencyMeasures = 9;
 inline constexpr auto kMeasures = std::to_array<Measure>({
     {"ttft_ms", "TTFT", &Summary::ttft_ms},
     {"first_answer_ms", "First answer text", &Summary::first_answer_ms},
@@ -30,6 +30,7 @@ inline constexpr auto kMeasures = std::to_array<Measure>({
     {"max_gap_ms", "Worst gap of a request", &Summary::max_gap_ms},
     {"e2e_ms", "End to end", &Summary::e2e_ms},
     {"queue_ms", "Queue, at the server", &Summary::queue_ms},
+    {"transfer_ms", "Transfer, at the server", &Summary::transfer_ms},
     {"client_minus_server_ttft_ms", "Client less server TTFT", &Summary::ttft_excess_ms},
     {"send_lag_ms", "Sent late by", &Summary::send_lag_ms},
     {"prompt_tokens", "Prompt tokens", &Summary::prompt_tokens},

@@ -46,6 +46,7 @@ std::string record_line(const Record& record, const Run& run) {
   add_time("ended_ms", record.ended - record.due);
   if (record.first_answer) add_time("first_answer_ms", *record.first_answer - record.due);
   add_time("queue_ms", record.queue);
+  add_time("transfer_ms", record.transfer);
   add_time("send_lag_ms", record.send_lag);
   add_time("client_minus_server_ttft_ms", record.ttft_excess);
   if (record.cached_tokens) line += fmt::format(R"(,"cached_tokens":{})", *record.cached_tokens);
@@ -159,6 +160,7 @@ Result<Record> parse_record(const Json& json, const Run& run) {
                 .output_tokens = tokens,
                 .cached_tokens = fields.count("cached_tokens"),
                 .queue = fields.time("queue_ms"),
+                .transfer = fields.time("transfer_ms"),
                 .gaps_ms = fields.gaps(chunks ? "chunk_gaps_ms" : "gaps_ms"),
                 .finish_reason = fields.text("finish_reason"),
                 .error = fields.text("error"),

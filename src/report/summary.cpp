@@ -57,6 +57,7 @@ class Pool {
     s.max_gap_ms = distribution_of(std::move(max_gap_));
     s.e2e_ms = distribution_of(std::move(e2e_));
     s.queue_ms = distribution_of(std::move(queue_));
+    s.transfer_ms = distribution_of(std::move(transfer_));
     s.ttft_excess_ms = distribution_of(std::move(ttft_excess_));
     s.send_lag_ms = distribution_of(std::move(send_lag_));
     s.prompt_tokens = distribution_of(std::move(prompt_tokens_));
@@ -104,6 +105,7 @@ class Pool {
     sample(max_gap_, record.max_gap());
     sample(e2e_, record.e2e());
     sample(queue_, record.queue);
+    sample(transfer_, record.transfer);
     sample(ttft_excess_, record.ttft_excess);
     std::vector<double>& gaps = record.chunk_gaps ? chunk_gap_ : itl_;
     gaps.insert(gaps.end(), record.gaps_ms.begin(), record.gaps_ms.end());
@@ -123,7 +125,8 @@ class Pool {
   const Judgement& judgement_;
   Summary summary_;
   std::vector<double> ttft_, first_answer_, itl_, chunk_gap_, tpot_, max_gap_, e2e_, queue_;
-  std::vector<double> ttft_excess_, send_lag_, prompt_tokens_, output_tokens_, attempts_;
+  std::vector<double> transfer_, ttft_excess_, send_lag_;
+  std::vector<double> prompt_tokens_, output_tokens_, attempts_;
   double arrival_gaps_ = 0;
   double arrival_seconds_ = 0;
   double cached_tokens_ = 0;

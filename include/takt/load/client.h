@@ -58,6 +58,7 @@ struct Ending {
   std::optional<int32_t> output_tokens;
   std::optional<int32_t> cached_tokens;
   std::optional<Duration> queue;
+  std::optional<Duration> transfer;
   std::optional<Duration> ttft;
 };
 

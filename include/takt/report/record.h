@@ -34,7 +34,8 @@ struct Record {
   int32_t asked_tokens = 0;  // max_tokens
   int32_t output_tokens = 0;
   std::optional<int32_t> cached_tokens;
-  std::optional<Duration> queue;  // as the server tells it
+  std::optional<Duration> queue;     // as the server tells it
+  std::optional<Duration> transfer;  // likewise, if it asked a prefill server for the prompt
   std::vector<float> gaps_ms;
   std::string finish_reason;
   std::string error;

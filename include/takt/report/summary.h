@@ -48,6 +48,7 @@ struct Summary {
   Distribution max_gap_ms;  // each request's worst
   Distribution e2e_ms;
   Distribution queue_ms;
+  Distribution transfer_ms;
   Distribution ttft_excess_ms;
   Distribution send_lag_ms;
   Distribution prompt_tokens;
