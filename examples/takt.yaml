@@ -51,6 +51,13 @@ gemm-table: auto
 # and takt's GEMM, and slows small batches.
 deterministic: false
 
+# How many GPUs share the model. auto is 1 for a server, and takt plan picks the size that needs the
+# fewest GPUs.
+tensor-parallel-size: auto
+
+# Capture CUDA graphs when several GPUs share the model. NCCL warns that this can deadlock.
+tensor-parallel-graphs: false
+
 # The GPU that sim and takt plan model: h100-sxm, h200-sxm, or a profile's file.
 hardware: h100-sxm
 
@@ -102,6 +109,10 @@ enable-chunked-prefill: true
 # targets. fcfs is first come, first served. static, a baseline, runs each batch to its end before
 # the next.
 scheduling-policy: targets
+
+# The most tokens that a step guesses ahead for a sequence, by looking up its last few in its own
+# text. 0 turns guessing off.
+num-speculative-tokens: 0
 
 ## Targets, live
 
@@ -206,3 +217,27 @@ histogram-buckets: auto
 
 # Where spans are sent over OTLP/HTTP, such as http://localhost:4318/v1/traces.
 otlp-traces-endpoint: none
+
+## Roles
+
+# Servers that compute this one's long prompts and send it the KV blocks. If they fail, it computes
+# the prompts itself.
+prefill-servers: none
+
+# The secret that this server shows to its prefill-servers. A server that lists none computes
+# prompts for whoever shows it.
+prefill-key: none
+
+# A PEM file of the authorities that vouch for grpcs:// prefill servers. auto takes the system's.
+prefill-ca-cert: auto
+
+# A prompt goes to a prefill server when at least this many of its tokens are not in the prefix
+# cache.
+prefill-min-tokens: 1024
+
+# A transfer that moves no block for this long is given up: the prefill server frees the blocks, and
+# the other computes the rest.
+prefill-timeout: 10s
+
+# The bytes a second that sim and takt plan assume a server can take in from its prefill servers.
+kv-link-speed: 10GiB

@@ -69,7 +69,7 @@ Status assign(size_t row, std::string_view text, std::string source, LoadedSetti
   if (!table()[row].assign(text, loaded.settings)) {
     const SettingInfo& info = table()[row].info;
     // A URL may hold a password, and YAML joins an indented "api-key ..." to the line above.
-    const bool hidden = info.is_secret || info.value_name == "URL" ||
+    const bool hidden = info.is_secret || info.value_name.starts_with("URL") ||
                         config::lower_case(text).find("key") != std::string::npos;
     return invalid_argument(source + ": " + info.key + " must be " + info.accepts +
                             (hidden ? "" : ", not " + quote(text)));
@@ -203,9 +203,19 @@ Status check_together(const LoadedSettings& loaded) {
     return invalid_argument(with_source("tls-cert") + " and " + with_source("tls-key") +
                             " must be set together");
   }
-  if (settings.api_key && settings.api_key == settings.admin_key) {
-    return invalid_argument(with_source("api-key") + " and " + with_source("admin-key") +
-                            " must differ");
+  const auto check_differ = [&](const std::string& a, const std::string& b) -> Status {
+    const auto key_of = [&](const std::string& key) {
+      if (key == "api-key") return settings.api_key;
+      return key == "admin-key" ? settings.admin_key : settings.prefill_key;
+    };
+    if (!key_of(a) || key_of(a) != key_of(b)) return {};
+    return invalid_argument(with_source(a) + " and " + with_source(b) + " must differ");
+  };
+  TAKT_RETURN_IF_ERROR(check_differ("api-key", "admin-key"));
+  TAKT_RETURN_IF_ERROR(check_differ("api-key", "prefill-key"));
+  TAKT_RETURN_IF_ERROR(check_differ("admin-key", "prefill-key"));
+  if (!settings.prefill_servers.empty() && !settings.prefill_key) {
+    return invalid_argument(with_source("prefill-servers") + " needs prefill-key");
   }
   const auto check_ceiling = [&](const std::string& key, std::optional<int32_t> limit,
                                  std::optional<int32_t> ceiling) -> Status {
@@ -280,8 +290,9 @@ Result<LoadedSettings> load_settings(const NamedValues& flags,
   Settings& settings = loaded.settings;
   expand_home(environment, settings.model);
   expand_home(environment, settings.hardware);
-  for (auto* path : {&settings.chat_template, &settings.gemm_table, &settings.tenants,
-                     &settings.tls_cert, &settings.tls_key, &settings.request_log}) {
+  for (auto* path :
+       {&settings.chat_template, &settings.gemm_table, &settings.tenants, &settings.tls_cert,
+        &settings.tls_key, &settings.request_log, &settings.prefill_ca_cert}) {
     if (*path) expand_home(environment, **path);
   }
   return loaded;

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <set>
 
 #include "takt/config/values.h"
 #include "takt/core/endpoint.h"
@@ -171,6 +172,41 @@ Kind<std::vector<Duration>> buckets() {
           format_durations};
 }
 
+using Urls = std::vector<std::string>;
+constexpr size_t kMaxUrls = 64;
+
+std::optional<Urls> parse_grpc_urls(std::string_view text) {
+  Urls urls;
+  if (text.empty() || lower_case(text) == "none") return urls;  // YAML's [] arrives empty
+  std::set<std::string> seen;
+  while (urls.size() < kMaxUrls) {
+    const size_t comma = text.find(',');
+    const std::string_view item = trim(text.substr(0, comma));
+    const Result<ServerUrl> url = parse_url(item);
+    // Without a scheme, any word would pass for a host.
+    if (!item.starts_with("grpc") || item.find("://") == std::string_view::npos || !url.ok() ||
+        !seen.insert(url->authority()).second) {
+      return std::nullopt;
+    }
+    urls.emplace_back(item);
+    if (comma == std::string_view::npos) return urls;
+    text.remove_prefix(comma + 1);
+  }
+  return std::nullopt;
+}
+
+Kind<Urls> grpc_urls() {
+  return {"URL,...",
+          "none, or a list of up to " + std::to_string(kMaxUrls) +
+              " different grpc:// or grpcs:// URLs",
+          parse_grpc_urls, [](const Urls& urls) {
+            std::string list;
+            for (const std::string& url : urls)
+              list += (list.empty() ? "[" : ", ") + format_text(url);
+            return urls.empty() ? "none" : list + "]";
+          }};
+}
+
 class Builder {
  public:
   void group(std::string name) {
@@ -186,7 +222,8 @@ class Builder {
   template <typename Field, typename T>
   void add(const char* key, Field Settings::* field, const Kind<T>& kind, const char* help) {
     Row& row = rows_.emplace_back();
-    row.is_list = std::is_same_v<T, std::optional<std::vector<Duration>>>;
+    row.is_list =
+        std::is_same_v<T, std::optional<std::vector<Duration>>> || std::is_same_v<T, Urls>;
     row.assign = [field, parse = kind.parse](std::string_view text, Settings& settings) {
       auto value = parse(text);
       if (!value) return false;
@@ -271,6 +308,12 @@ void add_device(Builder& b) {
   b.add("deterministic", &S::deterministic, boolean(),
         "On a GPU, makes an answer independent of its batch, as it always is on the CPU. It needs "
         "Hopper and takt's GEMM, and slows small batches.");
+  b.add("tensor-parallel-size", &S::tensor_parallel_size, or_word("auto", integer(1, 64)),
+        "How many GPUs share the model. auto is 1 for a server, and takt plan picks the size that "
+        "needs the fewest GPUs.");
+  b.add(
+      "tensor-parallel-graphs", &S::tensor_parallel_graphs, boolean(),
+      "Capture CUDA graphs when several GPUs share the model. NCCL warns that this can deadlock.");
   b.add("hardware", &S::hardware, text("PROFILE"),
         "The GPU that sim and takt plan model: h100-sxm, h200-sxm, or a profile's file.");
 }
@@ -323,6 +366,9 @@ void add_batch(Builder& b) {
                                      {"static", S::SchedulingPolicy::kStatic}}),
         "targets orders requests and sizes steps to keep the latency targets. fcfs is first come, "
         "first served. static, a baseline, runs each batch to its end before the next.");
+  b.add("num-speculative-tokens", &S::num_speculative_tokens, integer(0, 16),
+        "The most tokens that a step guesses ahead for a sequence, by looking up its last few in "
+        "its own text. 0 turns guessing off.");
 }
 
 void add_targets(Builder& b) {
@@ -419,13 +465,36 @@ void add_operations(Builder& b) {
         "Where spans are sent over OTLP/HTTP, such as http://localhost:4318/v1/traces.");
 }
 
+void add_roles(Builder& b) {
+  b.group("Roles");
+  b.add("prefill-servers", &S::prefill_servers, grpc_urls(),
+        "Servers that compute this one's long prompts and send it the KV blocks. If they fail, it "
+        "computes the prompts itself.");
+  b.add("prefill-key", &S::prefill_key, or_word("none", secret()),
+        "The secret that this server shows to its prefill-servers. A server that lists none "
+        "computes prompts for whoever shows it.");
+  b.guard();
+  b.add("prefill-ca-cert", &S::prefill_ca_cert, or_word("auto", text("FILE")),
+        "A PEM file of the authorities that vouch for grpcs:// prefill servers. auto takes the "
+        "system's.");
+  b.add("prefill-min-tokens", &S::prefill_min_tokens, integer(1, 1 << 24),
+        "A prompt goes to a prefill server when at least this many of its tokens are not in the "
+        "prefix cache.");
+  b.add("prefill-timeout", &S::prefill_timeout, duration(10ms),
+        "A transfer that moves no block for this long is given up: the prefill server frees the "
+        "blocks, and the other computes the rest.");
+  b.add("kv-link-speed", &S::kv_link_bytes_per_second, size(kKiB, 16 * kKiB * kGiB),
+        "The bytes a second that sim and takt plan assume a server can take in from its prefill "
+        "servers.");
+}
+
 }  // namespace
 
 const std::vector<Row>& table() {
   static const std::vector<Row> kRows = [] {
     Builder builder;
     for (const auto add : {add_model, add_device, add_cache, add_ceilings, add_batch, add_targets,
-                           add_admission, add_network, add_operations}) {
+                           add_admission, add_network, add_operations, add_roles}) {
       add(builder);
     }
     return builder.take();

@@ -92,6 +92,8 @@ threads: 3
 gemm: cublas
 gemm-table: tiles.txt
 deterministic: true
+tensor-parallel-size: 2
+tensor-parallel-graphs: true
 hardware: h200-sxm
 block-size: 32
 kv-cache-dtype: fp8
@@ -104,6 +106,7 @@ max-num-seqs: 5
 max-num-batched-tokens: 4
 enable-chunked-prefill: off
 scheduling-policy: static
+num-speculative-tokens: 14
 ttft-target: &shared 1.5s
 itl-target: 30ms
 tpot-target: 250us
@@ -135,6 +138,12 @@ metrics-prefix: "vllm:"
 histogram-buckets:
   - 0.5ms
   - 2s
+prefill-servers: []
+prefill-key: none
+prefill-ca-cert: ~/ca.pem
+prefill-min-tokens: 15
+prefill-timeout: 5s
+kv-link-speed: 25GB
 )",
                                 {}, {{"HOME", "/home/a"}});
   const Settings expected{.model = "/home/a/it's: #1 \"é\"",
@@ -149,6 +158,8 @@ histogram-buckets:
                           .gemm = Settings::Gemm::kCublas,
                           .gemm_table = "tiles.txt",
                           .deterministic = true,
+                          .tensor_parallel_size = 2,
+                          .tensor_parallel_graphs = true,
                           .hardware = "h200-sxm",
                           .block_size = 32,
                           .kv_cache_memory_bytes = 1'000'001,
@@ -161,6 +172,7 @@ histogram-buckets:
                           .max_num_batched_tokens = 4,
                           .enable_chunked_prefill = false,
                           .scheduling_policy = Settings::SchedulingPolicy::kStatic,
+                          .num_speculative_tokens = 14,
                           .ttft_target = 1500ms,
                           .itl_target = 30ms,
                           .tpot_target = 250us,
@@ -187,10 +199,31 @@ histogram-buckets:
                           .request_log = "r.jsonl",
                           .metrics_prefix = "vllm:",
                           .histogram_buckets = std::vector<Duration>{500us, 2s},
-                          .otlp_traces_endpoint = "https://[::1]:4318/v1/traces"};
+                          .otlp_traces_endpoint = "https://[::1]:4318/v1/traces",
+                          .prefill_ca_cert = "/home/a/ca.pem",
+                          .prefill_min_tokens = 15,
+                          .prefill_timeout = 5s,
+                          .kv_link_bytes_per_second = 25'000'000'000};
   ASSERT_EQ(settings_of(loaded), expected);
   EXPECT_EQ(std::ranges::count(loaded->sources, "default"), 0) << "a key is missing above";
   EXPECT_EQ(settings_of(load_file(render_settings(*loaded))), expected);
+}
+
+TEST(Config, PrefillServersAreDifferentGrpcUrlsAndNeedAKeyOfTheirOwn) {
+  const NamedValues key = {{"prefill-key", "k"}};
+  const auto loaded = load_file("prefill-servers:\n- grpc://a:1\n- grpcs://[::1]:2", key);
+  EXPECT_EQ(settings_of(loaded).prefill_servers,
+            (std::vector<std::string>{"grpc://a:1", "grpcs://[::1]:2"}));
+  EXPECT_TRUE(holds(render_settings(*loaded), "['grpc://a:1', 'grpcs://[::1]:2']"));
+  for (const std::string list : {"a", "a:1", "grpc", "http://a", "grpc://a,", "grpc://a:0",
+                                 "grpc://a,grpcs://a:50051", "grpc://u:s3cret@a"}) {
+    const auto refused = load_file("prefill-servers: " + list, key);
+    EXPECT_TRUE(refuses(refused, "prefill-servers must be")) << list;
+    EXPECT_EQ(refused.status().message().find("s3cret"), std::string::npos);
+  }
+  EXPECT_TRUE(refuses(load_flag("prefill-servers", "grpc://a"), "needs prefill-key"));
+  EXPECT_TRUE(refuses(load_file("api-key: k", key), "must differ"));
+  EXPECT_TRUE(refuses(load_file("admin-key: k", key), "must differ"));
 }
 
 TEST(Config, NeverShowsAKey) {

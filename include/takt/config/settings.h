@@ -40,6 +40,8 @@ struct Settings {
   Gemm gemm = Gemm::kAuto;
   std::optional<std::string> gemm_table;  // a path; unset: tiles come from the cost model
   bool deterministic = false;
+  std::optional<int32_t> tensor_parallel_size;  // unset: 1 when serving, and takt plan picks
+  bool tensor_parallel_graphs = false;
   std::string hardware = "h100-sxm";  // a profile's name or path
 
   // Cache
@@ -58,6 +60,7 @@ struct Settings {
   std::optional<int32_t> max_num_batched_tokens;  // read it through max_num_batched_tokens_on()
   bool enable_chunked_prefill = true;
   SchedulingPolicy scheduling_policy = SchedulingPolicy::kTargets;
+  int32_t num_speculative_tokens = 0;
 
   // Targets; unset: not judged
   std::optional<Duration> ttft_target;
@@ -97,6 +100,14 @@ struct Settings {
   std::string metrics_prefix = "takt_";
   std::optional<std::vector<Duration>> histogram_buckets;  // increasing; unset: the default ladder
   std::optional<std::string> otlp_traces_endpoint;         // an http or https URL
+
+  // Roles. A server with the key and no prefill_servers is a prefill server.
+  std::vector<std::string> prefill_servers;    // grpc or grpcs URLs, each once
+  std::optional<std::string> prefill_key;      // set if there are prefill_servers
+  std::optional<std::string> prefill_ca_cert;  // a path; unset: the system's authorities
+  int32_t prefill_min_tokens = 1024;
+  Duration prefill_timeout = std::chrono::seconds(10);
+  int64_t kv_link_bytes_per_second = 10 * (1024 * kMiB);
 
   // `chosen` is the device in use: never kAuto. `context` is the most tokens in a sequence, which
   // must fit one step when prompts are not chunked.
