@@ -28,6 +28,7 @@ void apply_live_settings(const Settings& settings, Settings::Device device, int3
   scheduler.ttft_target = settings.ttft_target;
   scheduler.itl_target = settings.itl_target;
   scheduler.tpot_target = settings.tpot_target;
+  scheduler.num_speculative_tokens = settings.num_speculative_tokens;
   config.max_num_waiting_reqs = settings.max_num_waiting_reqs;
   config.max_num_waiting_tokens = settings.max_num_waiting_tokens;
 }

@@ -16,6 +16,7 @@ enum class FinishReason : uint8_t { kNone, kStop, kLength };
 // The sequence is in a step for the first time.
 struct Scheduled {
   int32_t cached_tokens = 0;
+  int32_t imported_tokens = 0;  // those of them that came by Request::import
 };
 
 // A prompt token's logprob, for Request::prompt_logprobs. There is one for each position from 1 on:

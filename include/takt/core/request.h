@@ -9,6 +9,9 @@
 
 namespace takt {
 
+// Names an export or an import of KV blocks. The engine chooses it, and it is never 0.
+using TransferId = uint64_t;
+
 // One sequence to generate, already validated: its token ids are in the vocabulary, the prompt is
 // not empty, and prompt plus max_tokens is within the context. The last token drawn is never
 // stored, so a request that only wants its prompt scored may fill the context and draw one more.
@@ -29,6 +32,8 @@ struct Request {
   TimePoint arrived_at;  // TTFT counts from here
   TimePoint queued_at;
   TimePoint deadline = kNever;
+  // The import that brought its prompt's blocks, if any. It ends when this is admitted or ends.
+  TransferId import = 0;
 };
 
 }  // namespace takt

@@ -8,6 +8,7 @@
 #include "takt/core/ids.h"
 #include "takt/core/request.h"
 #include "takt/core/status.h"
+#include "takt/engine/transfer.h"
 #include "takt/engine/types.h"
 
 namespace takt {
@@ -42,6 +43,9 @@ class Engine {
   void reconfigure(const EngineConfig& config);
 
   EngineStats stats() const;
+
+  // Lives as long as the engine. It refuses everything if the back end has no BlockStore.
+  BlockTransfers& transfers();
 
  private:
   std::unique_ptr<Pipeline> pipeline_;

@@ -10,6 +10,7 @@
 #include "takt/core/step.h"
 #include "takt/core/time.h"
 #include "takt/engine/inbox.h"
+#include "takt/engine/transfer.h"
 #include "takt/engine/types.h"
 #include "takt/scheduler/policy.h"
 #include "takt/scheduler/scheduler.h"
@@ -28,12 +29,13 @@ class Pipeline {
   void cancel(RequestId id) { inbox_.cancel(id); }
   void reconfigure(const EngineConfig& config) { inbox_.reconfigure(config); }
   EngineStats stats() const { return inbox_.stats(clock_()); }
+  BlockTransfers& transfers();
 
   // Refuses later submissions and makes run() return. For any thread.
   void close();
 
   // Makes one transition: takes in the mail, then launches a step if it can, or else collects one.
-  // Returns whether any request is left.
+  // Returns whether any request or copy is left. A transfer that waits for its caller is neither.
   bool advance();
 
   // Closes, aborts every request and collects the steps in flight.

@@ -25,11 +25,14 @@ struct EngineConfig {
 struct EngineStats {
   int32_t running = 0;
   int32_t waiting = 0;               // the queue, and sequences that are preempted
-  double kv_cache_usage = 0;         // the share of blocks that sequences hold
+  double kv_cache_usage = 0;         // the share of blocks that sequences and transfers hold
   Duration predicted_queue_delay{};  // for a request that arrives now; 0 with an empty queue
   // How long there has been work without a step finishing; 0 when idle. For liveness.
   Duration stalled_for{};
   EffectiveTargets targets;
+  int32_t transfers = 0;      // exports and imports that have not ended
+  int32_t leased_blocks = 0;  // computed for exports, and not yet read
+  int32_t import_blocks = 0;  // held for imports
 };
 
 // Called on the engine's thread with no lock held, so it may submit and cancel. It must not block.

@@ -9,7 +9,9 @@ namespace takt {
 
 enum class SchedulingPolicy : uint8_t { kFcfs, kStatic, kTargets };
 
-// Every number must be positive. All but the pool and enable_prefix_caching may change live.
+inline constexpr int32_t kMaxSpeculativeTokens = 16;
+
+// Every limit must be positive. All but the pool and enable_prefix_caching may change live.
 struct SchedulerConfig {
   int32_t num_blocks = 0;
   int32_t block_size = 0;  // tokens
@@ -23,6 +25,10 @@ struct SchedulerConfig {
   std::optional<Duration> ttft_target;
   std::optional<Duration> itl_target;
   std::optional<Duration> tpot_target;
+  // The most tokens to guess ahead of a stream, up to kMaxSpeculativeTokens. 0 guesses none.
+  int32_t num_speculative_tokens = 0;
+  // Of the pool, what exports and imports may hold between them.
+  double max_transfer_share = 0.5;
 };
 
 // The targets that the scheduler works to. They change on a reconfiguration, and when the measured

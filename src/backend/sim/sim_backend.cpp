@@ -38,6 +38,18 @@ Status SimBackend::collect(StepResult& result) {
   return {};
 }
 
+Status SimBackend::Store::read_blocks(std::span<const BlockId> blocks, std::span<std::byte> bytes) {
+  TAKT_CHECK(bytes.size() == blocks.size_bytes());
+  std::ranges::copy(std::as_bytes(blocks), bytes.begin());
+  return {};
+}
+
+Status SimBackend::Store::write_blocks(std::span<const BlockId> blocks,
+                                       std::span<const std::byte> bytes) {
+  TAKT_CHECK(bytes.size() == blocks.size_bytes());
+  return {};
+}
+
 // The token has probability 1/2, and the ids after it 1/4, 1/8 and so on. Of the biases only bans
 // count, which is what min_tokens needs.
 SampleResult SimBackend::draw(const Step& step, const Sample& sample) const {

@@ -1,8 +1,11 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <functional>
 #include <memory>
+#include <span>
+#include <string>
 #include <vector>
 
 #include "takt/core/backend.h"
@@ -32,12 +35,23 @@ class SimBackend final : public Backend {
   int depth() const override { return config_.depth; }
   void launch(const Step& step) override;
   Status collect(StepResult& result) override;
+  BlockStore* block_store() override { return &store_; }
 
  private:
+  // A block is a few bytes that stand in for it, so whoever sends them has to model the link.
+  class Store final : public BlockStore {
+   public:
+    std::string block_layout() const override { return "sim"; }
+    int64_t block_bytes() const override { return sizeof(BlockId); }
+    Status read_blocks(std::span<const BlockId> blocks, std::span<std::byte> bytes) override;
+    Status write_blocks(std::span<const BlockId> blocks, std::span<const std::byte> bytes) override;
+  };
+
   SampleResult draw(const Step& step, const Sample& sample) const;
 
   SimConfig config_;
   SimClock clock_;
+  Store store_;
   std::array<StepResult, 2> flights_;
   size_t launched_ = 0;
   size_t collected_ = 0;
