@@ -31,7 +31,6 @@ struct PlanOptions {
   WorkloadOptions load;
   std::optional<int32_t> users;
   std::optional<int32_t> replicas;
-  std::optional<int32_t> tensor_parallel_size;
   int32_t gpus_per_node = 8;
   std::optional<double> gpu_price;
   bool find_gpus = false;
@@ -103,8 +102,9 @@ Status write_file(const std::string& path, const std::string& content) {
 
 // The tuned limits, and the other settings that the simulation rested on. It holds no key.
 std::string tuned_config(LoadedSettings loaded, const Settings& tuned) {
-  constexpr std::array<std::string_view, 5> kAlways = {
-      "config-version", "model", "max-num-seqs", "max-num-batched-tokens", "scheduling-policy"};
+  constexpr std::array<std::string_view, 6> kAlways = {
+      "config-version",   "model", "tensor-parallel-size", "max-num-seqs", "max-num-batched-tokens",
+      "scheduling-policy"};
   constexpr std::array<std::string_view, 6> kGroups = {"Model", "Cache",   "Ceilings",
                                                        "Batch", "Targets", "Admission"};
   std::vector<std::string> keys(kAlways.begin(), kAlways.end());
@@ -218,7 +218,6 @@ plan::Question make_question(const PlanOptions& options, const LoadedSettings& l
                               int32_t gpus) { return simulated_memory(simulation, some, gpus); },
       .spec = spec,
       .judgement = options.load.judgement,
-      .tensor_parallel_size = options.tensor_parallel_size,
       .replicas = options.replicas.value_or(1),
       .gpus_per_node = options.gpus_per_node,
       .gpu_price = options.gpu_price,
@@ -277,9 +276,6 @@ std::vector<Option> plan_options(PlanOptions& options) {
                     options.find_gpus),
       integer_option("--replicas", "Simulate so many servers, and do not search", 1, 100'000,
                      options.replicas),
-      integer_option("--tensor-parallel-size",
-                     "GPUs in a replica. Default: what needs the fewest GPUs in all", 1, 1024,
-                     options.tensor_parallel_size),
       integer_option("--gpus-per-node", "Default: 8", 1, 1024, options.gpus_per_node),
       number_option("--gpu-price", "What a GPU costs for an hour", 0, 1e9, options.gpu_price),
       switch_option("--no-compare", "Do not compare the ways of batching", options.no_compare),

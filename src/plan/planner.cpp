@@ -46,7 +46,7 @@ std::string policy_name(Policy policy) {
   return policy == Policy::kFcfs ? "fcfs" : "targets";
 }
 
-Value percentile(const report::Distribution& samples, double report::Distribution::* which) {
+Value percentile(const report::Distribution& samples, double report::Distribution::*which) {
   return samples.samples > 0 ? Value(samples.*which) : Value();
 }
 
@@ -90,11 +90,11 @@ class Planner {
   // By rising size. One that would refuse the longest request is kept only as a last resort.
   Result<std::vector<Setup>> fitting_setups() const {
     std::vector<int32_t> sizes = parallel_sizes(question_.hardware, question_.model);
-    if (const std::optional<int32_t> asked = question_.tensor_parallel_size) {
+    if (const std::optional<int32_t> asked = question_.settings.tensor_parallel_size) {
       if (std::ranges::count(sizes, *asked) == 0) {
         std::string list;
         for (const int32_t size : sizes) list += (list.empty() ? "" : ", ") + std::to_string(size);
-        return invalid_argument("--tensor-parallel-size must be one of " + list +
+        return invalid_argument("tensor-parallel-size must be one of " + list +
                                 " for this model on " + question_.hardware.name);
       }
       sizes = {*asked};
@@ -117,14 +117,14 @@ class Planner {
   }
 
   Status report_no_fit() {
-    const int32_t gpus = question_.tensor_parallel_size.value_or(1);
+    const int32_t gpus = question_.settings.tensor_parallel_size.value_or(1);
     const MeanLengths lengths = mean_lengths(load(), nullptr);
     TAKT_ASSIGN_OR_RETURN(Section fit, fit_section(question_, question_.settings, gpus, lengths));
     lead_with(std::move(fit));
     lead_with(roofline_section(question_, gpus, lengths, std::nullopt));
     lead_with(rule_of_thumb_section(question_, load(), lengths, nullptr));
     report_.warnings.emplace_back(
-        question_.tensor_parallel_size
+        question_.settings.tensor_parallel_size
             ? "Nothing was simulated: " +
                   question_.replica(question_.settings, gpus).status().message() + "."
             : "Nothing was simulated: the model does not fit one node.");
@@ -218,6 +218,7 @@ class Planner {
     adopt(tuning.best);
     const SchedulerConfig& limits = setup_.replica.engine.scheduler;
     answer_.tuned = setup_.settings;
+    answer_.tuned->tensor_parallel_size = setup_.gpus;
     answer_.tuned->max_num_batched_tokens = limits.max_num_batched_tokens;
     tuned_ = {.title = "Tuned limits",
               .facts = {{"tuned.scheduling_policy", "scheduling-policy",
@@ -290,10 +291,8 @@ class Planner {
     report_.gpus_in_runs = fleet_.gpus();
     report_.tensor_parallel_size = setup_.gpus;
     if (setup_.gpus > 1) {
-      report_.warnings.push_back(
-          "A replica here has " + std::to_string(setup_.gpus) +
-          " GPUs, but `takt serve` cannot yet run a model on more than one. This prices tensor "
-          "parallelism that takt does not have.");
+      report_.warnings.push_back("A replica here has " + std::to_string(setup_.gpus) +
+                                 " GPUs. takt's tensor parallelism has run on emulated GPUs only.");
     }
     if (is_enough_) {
       const int32_t on_a_node = std::max(question_.gpus_per_node / setup_.gpus, 1);

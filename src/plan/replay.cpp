@@ -164,8 +164,8 @@ class Server final : EngineListener {
 }  // namespace
 
 Result<Replay> replay(const Replica& replica, const workload::Workload& workload, int32_t replicas,
-                      const std::function<void(double)>& progress,
-                      std::span<const Duration> starts) {
+                      const std::function<void(double)>& progress, std::span<const Duration> starts,
+                      const PrefillServers& /*prefill*/) {
   TAKT_CHECK(replicas > 0);
   const size_t count = workload.items.size();
   const int32_t users = workload.concurrency;

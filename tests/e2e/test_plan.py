@@ -42,7 +42,7 @@ def test_200_users_need_48000_tokens_a_second_and_just_so_many_gpus():
     assert report["attainment"] >= 0.99
     fewer = plan(*load, f"--tensor-parallel-size={size}", f"--replicas={replicas - 1}")
     assert fewer["attainment"] < 0.99
-    assert "cannot yet run a model on more than one" in json.dumps(report)
+    assert "emulated GPUs only" in json.dumps(report)
 
 
 def test_users_who_mostly_think_do_not_arrive_as_a_herd():

@@ -20,6 +20,8 @@ namespace takt::plan {
 struct Question {
   ModelShape model;
   HardwareProfile hardware;
+  // With no tensor-parallel size, a replica has the one that needs the fewest GPUs if `find_gpus`,
+  // and otherwise the least that fits.
   Settings settings;
   // What `serve` would make of some settings on so many GPUs. The first is kResourceExhausted where
   // the model does not fit.
@@ -29,15 +31,14 @@ struct Question {
   workload::Spec spec;
   report::Judgement judgement;
 
-  // Unset: the size that needs the fewest GPUs if `find_gpus`, and otherwise the least that fits.
-  std::optional<int32_t> tensor_parallel_size;
-  int32_t replicas = 1;  // unless `find_gpus`
+  int32_t replicas = 1;          // unless `find_gpus`
+  int32_t prefill_replicas = 0;  // beside them; never with `find_gpus`
   int32_t gpus_per_node = 8;
   std::optional<double> gpu_price;  // for an hour
 
   bool find_gpus = false;
   bool find_capacity = false;  // which is also found unasked for a made-up load with targets
-  bool compare = true;         // the ways of batching
+  bool compare = true;         // the ways of batching, and of splitting off prefill
   bool compare_capacity = false;
   bool tune = false;
   bool tune_policy = false;  // as well as the limits

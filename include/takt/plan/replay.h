@@ -21,7 +21,16 @@ struct Replica {
   int32_t vocabulary_size = 0;
 };
 
-// Summed over the replicas. A step's decodes are charged what they would take alone, and its
+// Servers that compute the replicas' long prompts. Each is set up like a replica.
+struct PrefillServers {
+  int32_t count = 0;
+  int32_t min_tokens = 1;
+  Duration timeout = std::chrono::seconds(10);
+  double link_bytes_per_second = 1;  // into each replica
+  int64_t kv_bytes_per_token = 1;
+};
+
+// Summed over the servers. A step's decodes are charged what they would take alone, and its
 // prefill the rest.
 struct Usage {
   int64_t steps = 0;
@@ -29,6 +38,8 @@ struct Usage {
   double prefill_seconds = 0;
   double decode_seconds = 0;
   double kv_token_seconds = 0;  // slots held, times for how long
+  int64_t transfers = 0;        // prompts that a prefill server was asked for
+  int64_t fallbacks = 0;        // those of them that it did not send in full
 };
 
 struct Replay {
@@ -46,6 +57,6 @@ inline constexpr Duration kTransit = std::chrono::microseconds(500);
 // share of requests that have ended.
 Result<Replay> replay(const Replica& replica, const workload::Workload& workload,
                       int32_t replicas = 1, const std::function<void(double)>& progress = {},
-                      std::span<const Duration> starts = {});
+                      std::span<const Duration> starts = {}, const PrefillServers& prefill = {});
 
 }  // namespace takt::plan
