@@ -141,8 +141,10 @@ Result<HardwareProfile> calibrate(const Settings& settings,
   TAKT_ASSIGN_OR_RETURN(const LoadedModel loaded, load_model(settings));
   const Machine& machine = loaded.machine;
   if (machine.is_emulated) return invalid_argument("--calibrate cannot time an emulated GPU");
-  TAKT_ASSIGN_OR_RETURN(std::vector<TimedStep> steps,
+  TAKT_ASSIGN_OR_RETURN(Calibration found,
                         time_many_steps(*loaded.model, machine.limits, progress));
+  found.model = machine.shape;
+  std::vector<TimedStep>& steps = found.steps;
   const bool is_gpu = loaded.device == Settings::Device::kCuda;
   HardwareProfile profile{.name = is_gpu ? "calibrated GPU" : "calibrated CPU",
                           .evidence = "measured on " + loaded.ops->description().substr(0, 300),
@@ -158,7 +160,7 @@ Result<HardwareProfile> calibrate(const Settings& settings,
     TAKT_ASSIGN_OR_RETURN(const Delays delays, time_serving(loaded, steps.front().seconds));
     add_serving(delays, steps);
   }
-  profile.calibration = {.model = machine.shape, .steps = std::move(steps)};
+  profile.calibration = std::move(found);
   return profile;
 }
 

@@ -117,7 +117,7 @@ class Survey {
   Survey(Backend& backend, const ProbeLimits& limits, std::function<void(double)> progress)
       : limits_(limits), watch_(backend, limits), progress_(std::move(progress)) {}
 
-  Result<std::vector<TimedStep>> run() {
+  Result<Calibration> run() {
     TAKT_RETURN_IF_ERROR(watch_.start());
     TAKT_ASSIGN_OR_RETURN(const int32_t chunk,
                           add_rising([](int32_t n) -> Probe { return {.tokens = n}; }));
@@ -133,19 +133,24 @@ class Survey {
       std::ranges::shuffle(order, random);
       for (size_t i = 0; i < entries_.size(); ++i) {
         done_ = (round + 1 + (static_cast<double>(i) / std::ssize(entries_))) / (kRounds + 1);
-        TAKT_RETURN_IF_ERROR(visit(entries_[order[i]]));
+        TAKT_RETURN_IF_ERROR(visit(order[i]));
       }
     }
-    std::vector<TimedStep> steps;
-    steps.reserve(entries_.size());
+    Calibration found;
     for (const Entry& entry : entries_) {
       // A server takes fresh blocks until it has been through its whole cache. Its decodes meet a
       // new page too seldom to move their median.
       const StepShape shape = watch_.shape(entry.probe);
       const double first_writes = (shape.tokens - shape.decodes) * first_write_seconds_;
-      steps.push_back({shape, median(entry.seconds) + first_writes});
+      found.steps.push_back({shape, median(entry.seconds) + first_writes});
     }
-    return steps;
+    std::vector<Jitter::Timing> timings;
+    timings.reserve(history_.size());
+    for (const auto& [entry, seconds] : history_) {
+      timings.push_back({.seconds = seconds, .usual_seconds = median(entries_[entry].seconds)});
+    }
+    found.jitter = Jitter::of(timings);
+    return found;
   }
 
  private:
@@ -160,18 +165,21 @@ class Survey {
     std::vector<double> seconds;
   };
 
-  Status visit(Entry& entry) {
+  Status visit(size_t index) {
+    Entry& entry = entries_[index];
     progress_(done_);
     const double repeats = entry.seconds.empty() ? 1 : kVisitSeconds / entry.seconds.back();
     TAKT_ASSIGN_OR_RETURN(const std::vector<double> seconds,
                           watch_.run(entry.probe, static_cast<int>(std::clamp(repeats, 1.0, 8.0))));
     entry.seconds.insert(entry.seconds.end(), seconds.begin(), seconds.end());
+    for (const double one : seconds) history_.emplace_back(index, one);
     return {};
   }
 
   Status add(const Probe& probe) {
     if (!fits(probe, limits_)) return {};
-    return visit(entries_.emplace_back(Entry{.probe = probe}));
+    entries_.push_back({.probe = probe});
+    return visit(entries_.size() - 1);
   }
 
   // Sizes 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128...: closest where the step turns from reading
@@ -229,6 +237,7 @@ class Survey {
   double done_ = 0;
   double first_write_seconds_ = 0;  // for each token
   std::vector<Entry> entries_;
+  std::vector<std::pair<size_t, double>> history_;  // each step's entry and seconds, in order
 };
 
 KernelRates slowed(KernelRates rates, double memory, double compute) {
@@ -266,8 +275,8 @@ Result<std::vector<TimedStep>> time_few_steps(Backend& backend, const ProbeLimit
   return steps;
 }
 
-Result<std::vector<TimedStep>> time_many_steps(Backend& backend, const ProbeLimits& limits,
-                                               const std::function<void(double)>& progress) {
+Result<Calibration> time_many_steps(Backend& backend, const ProbeLimits& limits,
+                                    const std::function<void(double)>& progress) {
   return Survey(backend, limits, progress).run();
 }
 

@@ -87,7 +87,7 @@ TEST(KernelCost, MoreGpusHelpButLessThanInProportion) {
 
 TEST(StepCosts, NeverFallWhenAStepGrows) {
   Device device(typical_cpu_rates());
-  std::vector<TimedStep> steps = must(time_many_steps(device.backend, kLimits, unwatched));
+  std::vector<TimedStep> steps = must(time_many_steps(device.backend, kLimits, unwatched)).steps;
   std::mt19937 random(1);
   for (TimedStep& step : steps) step.seconds *= std::uniform_real_distribution(0.5, 2.0)(random);
   const MeasuredCost noisy(steps);
@@ -104,7 +104,7 @@ TEST(StepCosts, NeverFallWhenAStepGrows) {
 TEST(Calibration, PredictsMixedStepsThatItNeverTimed) {
   for (const int depth : {1, 2}) {
     Device device(typical_cpu_rates(), depth);
-    const MeasuredCost cost(must(time_many_steps(device.backend, kLimits, unwatched)));
+    const MeasuredCost cost(must(time_many_steps(device.backend, kLimits, unwatched)).steps);
     EXPECT_LT(device.seconds(), 60);
     std::mt19937 random(2);
     for (int i = 0; i < 500; ++i) {
@@ -117,7 +117,7 @@ TEST(Calibration, PredictsMixedStepsThatItNeverTimed) {
 TEST(Calibration, KeepsWithinTheSmallestLimits) {
   Device device(typical_cpu_rates());
   const ProbeLimits least = {1, 16, 1, 1, 2, 2};
-  for (const auto& steps : {must(time_many_steps(device.backend, least, unwatched)),
+  for (const auto& steps : {must(time_many_steps(device.backend, least, unwatched)).steps,
                             must(time_few_steps(device.backend, least))}) {
     for (const TimedStep& step : steps) EXPECT_EQ(step.shape.tokens, 1);
     EXPECT_NEAR(milliseconds(MeasuredCost(steps), 1, 0) / milliseconds(*device.truth, 1, 0), 1,

@@ -30,9 +30,9 @@ struct ProbeLimits {
 Result<std::vector<TimedStep>> time_few_steps(Backend& backend, const ProbeLimits& limits);
 
 // Steps of every kind, for MeasuredCost, in under a minute unless one decode takes over 50 ms.
-// `progress` hears the share that is done.
-Result<std::vector<TimedStep>> time_many_steps(Backend& backend, const ProbeLimits& limits,
-                                               const std::function<void(double)>& progress);
+// `progress` hears the share that is done. The caller fills in the model.
+Result<Calibration> time_many_steps(Backend& backend, const ProbeLimits& limits,
+                                    const std::function<void(double)>& progress);
 
 // The proportions of the CPU kernels, for scale_rates() to start from.
 KernelRates typical_cpu_rates();

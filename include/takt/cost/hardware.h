@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "takt/core/status.h"
+#include "takt/cost/jitter.h"
 #include "takt/cost/model_shape.h"
 #include "takt/cost/step_cost.h"
 
@@ -52,7 +53,8 @@ struct TimedStep {
 // Whole steps of one model, timed on the machine.
 struct Calibration {
   ModelShape model;
-  std::vector<TimedStep> steps;
+  std::vector<TimedStep> steps;  // medians
+  Jitter jitter;
 };
 
 struct HardwareProfile {
