@@ -24,15 +24,16 @@ MAY_USE = {
     "text": set(),
     "metrics": set(),
     "observe": {"metrics"},
+    "transfer": {"engine", "metrics"},
     "config": set(),
     "hub": set(),
-    "service": {"engine", "text", "metrics", "observe", "config"},
-    "grpc": {"service"},
+    "service": {"engine", "text", "metrics", "observe", "transfer", "config"},
+    "grpc": {"service", "transfer"},
     "http": {"service"},
     "workload": set(),
     "report": {"workload"},
     "load": {"workload", "report", "grpc"},
-    "plan": {"workload", "report", "engine", "cost", "backend/sim", "config"},
+    "plan": {"workload", "report", "engine", "transfer", "cost", "backend/sim", "config"},
 }
 MAY_USE["cli"] = set(MAY_USE)
 

@@ -25,8 +25,10 @@ void print_summary(const Finish& finish, const Usage& usage) {
   fmt::print(stderr, "{} prompt tokens ({} cached), {} generated, finish: {}\n",
              usage.prompt_tokens, usage.cached_tokens, usage.completion_tokens,
              finish_name(finish));
-  fmt::print(stderr, "TTFT {:.1f} ms (tokenize {:.1f}, queue {:.1f}, prefill {:.1f}), ",
-             to_milliseconds(timing.ttft), to_milliseconds(timing.tokenize),
+  const std::string transfer =
+      timing.transfer ? fmt::format("transfer {:.1f}, ", to_milliseconds(*timing.transfer)) : "";
+  fmt::print(stderr, "TTFT {:.1f} ms (tokenize {:.1f}, {}queue {:.1f}, prefill {:.1f}), ",
+             to_milliseconds(timing.ttft), to_milliseconds(timing.tokenize), transfer,
              to_milliseconds(timing.queue), to_milliseconds(timing.prefill));
   if (timing.tpot && timing.max_gap) {
     fmt::print(stderr, "{:.1f} tokens/s, worst gap {:.1f} ms, ", 1 / to_seconds(*timing.tpot),

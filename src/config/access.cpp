@@ -30,6 +30,7 @@ class TenantsReader {
   TenantsReader(std::string name, const Settings& settings) : name_(std::move(name)) {
     if (settings.api_key) holders_[*settings.api_key] = "api-key";
     if (settings.admin_key) holders_[*settings.admin_key] = "admin-key";
+    if (settings.prefill_key) holders_[*settings.prefill_key] = "prefill-key";
   }
 
   Result<std::vector<Tenant>> read(const std::string& bytes) {
@@ -149,6 +150,7 @@ class TenantsReader {
 
 Result<AccessConfig> load_access(const Settings& settings) {
   AccessConfig access{.api_key = settings.api_key, .admin_key = settings.admin_key};
+  if (settings.prefill_servers.empty()) access.prefill_key = settings.prefill_key;
   if (!settings.tenants) return access;
   const Result<std::string> bytes = config::read_bytes(*settings.tenants, "tenants");
   if (!bytes.ok()) return bytes.status().within(*settings.tenants);

@@ -25,6 +25,7 @@ struct PartField {
 using Wire = v1::TimeParts;
 constexpr std::array<PartField, kCauses.size()> kPartFields = {{
     {Cause::kTokenize, &Wire::tokenize_ms, &Wire::set_tokenize_ms},
+    {Cause::kTransfer, &Wire::transfer_ms, &Wire::set_transfer_ms},
     {Cause::kQueueSlots, &Wire::queue_slots_ms, &Wire::set_queue_slots_ms},
     {Cause::kQueueMemory, &Wire::queue_memory_ms, &Wire::set_queue_memory_ms},
     {Cause::kQueueBehind, &Wire::queue_behind_ms, &Wire::set_queue_behind_ms},
@@ -57,6 +58,7 @@ void write(const Finish& finish, v1::GenerateResponse& out) {
   timing.set_prefill_ms(to_milliseconds(finish.timing.prefill));
   timing.set_ttft_ms(to_milliseconds(finish.timing.ttft));
   timing.set_e2e_ms(to_milliseconds(finish.timing.e2e));
+  if (finish.timing.transfer) timing.set_transfer_ms(to_milliseconds(*finish.timing.transfer));
   if (finish.timing.tpot) timing.set_tpot_ms(to_milliseconds(*finish.timing.tpot));
   if (finish.timing.max_gap) timing.set_max_gap_ms(to_milliseconds(*finish.timing.max_gap));
   if (finish.timing.max_gap_cause) {
@@ -77,6 +79,7 @@ Timing read(const v1::Timing& timing) {
              .prefill = milliseconds(timing.prefill_ms()),
              .ttft = milliseconds(timing.ttft_ms()),
              .e2e = milliseconds(timing.e2e_ms())};
+  if (timing.has_transfer_ms()) out.transfer = milliseconds(timing.transfer_ms());
   if (timing.has_tpot_ms()) out.tpot = milliseconds(timing.tpot_ms());
   if (timing.has_max_gap_ms()) out.max_gap = milliseconds(timing.max_gap_ms());
   out.max_gap_cause = cause_named(timing.max_gap_cause());

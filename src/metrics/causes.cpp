@@ -7,8 +7,8 @@ namespace takt {
 namespace {
 
 constexpr std::array<std::string_view, kCauses.size()> kNames = {
-    "tokenize", "queue_slots", "queue_memory",   "queue_behind",
-    "prefill",  "decode",      "others_prefill", "preempted"};
+    "tokenize", "transfer", "queue_slots",    "queue_memory", "queue_behind",
+    "prefill",  "decode",   "others_prefill", "preempted"};
 
 }  // namespace
 

@@ -20,6 +20,8 @@ constexpr std::array<std::string_view, 6> kOutcomeNames = {"succeeded", "invalid
                                                            "timed_out", "cancelled", "failed"};
 
 constexpr std::array kReloadNames = {"applied", "rejected", "unchanged"};
+constexpr std::array kTransferNames = {"complete",  "refused", "failed",
+                                       "cancelled", "no_room", "no_server"};
 
 // Whether `cause` can be part of the time that `target` limits.
 bool can_cause(Cause cause, Target target) {
@@ -59,6 +61,7 @@ struct Metrics::Series {
     }
     reload_successful->Set(1);
     add_causes();
+    add_transfers();
     if (!all.mimics_vllm()) return;
     vllm_stopped = finished("stop");
     vllm_cut = finished("length");
@@ -80,6 +83,17 @@ struct Metrics::Series {
     }
     for (const Outcome outcome : {Outcome::kRejected, Outcome::kTimedOut, Outcome::kFailed}) {
       unserved[outcome] = miss("outcome", outcome_name(outcome));
+    }
+  }
+
+  void add_transfers() {
+    for (const char* result : kTransferNames) {
+      const Labels labels = {{"result", result}};
+      imports.push_back(
+          all.counter("kv_imports_total", "Prompts meant for a prefill server.", labels));
+      if (exports.size() == static_cast<size_t>(TransferResult::kNoRoom)) continue;
+      exports.push_back(
+          all.counter("kv_exports_total", "Prompts that other servers sent here.", labels));
     }
   }
 
@@ -110,6 +124,8 @@ struct Metrics::Series {
       all.seconds("request_queue_time_seconds", "From entering the queue to the first step.");
   Histogram* prefill =
       all.seconds("request_prefill_time_seconds", "From the first step to the first token.");
+  Histogram* transfer = all.seconds("request_transfer_time_seconds",
+                                    "How long a request waited for a prefill server.");
   Histogram* gap = all.seconds("inter_token_latency_seconds", "Each gap between two tokens.");
   Histogram* tpot =
       all.seconds("request_time_per_output_token_seconds", "The mean gap of an answer.");
@@ -133,6 +149,13 @@ struct Metrics::Series {
       all.counter("prefix_cache_queries_total", "Prompt tokens looked up in the prefix cache.");
   Counter* hits =
       all.counter("prefix_cache_hits_total", "Prompt tokens found in the prefix cache.");
+  Counter* drafted = all.counter("spec_decode_num_draft_tokens_total", "Tokens guessed ahead.");
+  Counter* accepted =
+      all.counter("spec_decode_num_accepted_tokens_total", "Guessed tokens that proved right.");
+  Counter* imported =
+      all.counter("kv_imported_tokens_total", "Tokens whose KV came from a prefill server.");
+  Counter* exported =
+      all.counter("kv_exported_tokens_total", "Tokens whose KV was sent to another server.");
   Counter* after_cancel =
       all.counter("tokens_after_cancel_total", "Tokens drawn for clients that had cancelled.");
   Counter* lost_spans = all.counter("spans_dropped_total", "Spans that the collector did not get.");
@@ -143,6 +166,10 @@ struct Metrics::Series {
   Gauge* running = all.gauge("num_requests_running", "Sequences in the running batch.");
   Gauge* waiting = all.gauge("num_requests_waiting", "Sequences in the queue.");
   Gauge* kv_usage = all.gauge("kv_cache_usage_perc", "Share of KV blocks in use, from 0 to 1.");
+  Gauge* transferring =
+      all.gauge("num_requests_transferring", "Prompts on their way from or to this server.");
+  Gauge* transfer_blocks = all.gauge("kv_transfer_blocks", "KV blocks that transfers hold.");
+  Gauge* prefill_servers = all.gauge("prefill_servers_up", "Prefill servers that are in use.");
   Gauge* gemm_fallback = fallback("gemm");
   Gauge* attention_fallback = fallback("attention");
   Gauge* queue_delay = all.gauge("predicted_queue_delay_seconds",
@@ -157,6 +184,8 @@ struct Metrics::Series {
       all.gauge("config_restart_pending", "1 if an edited setting waits for a restart.");
 
   std::vector<Counter*> reloads;
+  std::vector<Counter*> imports;
+  std::vector<Counter*> exports;
   std::map<Cause, Counter*> spent;
   std::map<Target, Gauge*> targets;
   std::map<std::pair<Target, Cause>, Counter*> misses;
@@ -270,12 +299,34 @@ void Metrics::token_after_cancel() { series_->after_cancel->Increment(); }
 void Metrics::step(const StepRecord& step) {
   series_->step_tokens->Observe(step.tokens);
   if (series_->all.mimics_vllm()) series_->vllm_step_tokens->Observe(step.tokens);
+  if (step.drafted_tokens > 0) {
+    series_->drafted->Increment(step.drafted_tokens);
+    series_->accepted->Increment(step.accepted_tokens);
+  }
   const double took = to_seconds(step.finished_at - step.started_at);
   series_->step_time->Observe(took);
   if (took > 0 && step.predicted > Duration::zero()) {
     series_->step_error->Observe(std::abs(to_seconds(step.predicted) - took) / took);
   }
 }
+
+void Metrics::import_ended(TransferResult result) {
+  series_->imports.at(static_cast<size_t>(result))->Increment();
+}
+
+void Metrics::export_ended(TransferResult result) {
+  series_->exports.at(static_cast<size_t>(result))->Increment();
+}
+
+void Metrics::tokens_imported(int64_t tokens) {
+  series_->imported->Increment(static_cast<double>(tokens));
+}
+
+void Metrics::tokens_exported(int64_t tokens) {
+  series_->exported->Increment(static_cast<double>(tokens));
+}
+
+void Metrics::transfer_took(Duration duration) { series_->transfer->Observe(to_seconds(duration)); }
 
 void Metrics::spans_dropped(int64_t spans) {
   series_->lost_spans->Increment(static_cast<double>(spans));
@@ -289,6 +340,9 @@ std::string Metrics::render(const Gauges& gauges) {
   series_->running->Set(gauges.running);
   series_->waiting->Set(gauges.waiting);
   series_->kv_usage->Set(gauges.kv_cache_usage);
+  series_->transferring->Set(gauges.transferring);
+  series_->transfer_blocks->Set(gauges.transfer_blocks);
+  series_->prefill_servers->Set(gauges.prefill_servers_up);
   series_->queue_delay->Set(to_seconds(gauges.predicted_queue_delay));
   for (const auto& [target, gauge] : series_->targets) {
     gauge->Set(to_seconds(gauges.targets[target].value_or(Duration::zero())));

@@ -46,9 +46,10 @@ std::vector<Miss> Targets::misses(const Account& account) const {
   return found;
 }
 
-Timeline::Timeline(TimePoint arrived, TimePoint queued, StepClocks& clocks)
+Timeline::Timeline(TimePoint arrived, TimePoint queued, StepClocks& clocks, Duration transfer)
     : clocks_(&clocks), queued_(clocks.mark(queued)), reached_(queued) {
-  account_.whole[Cause::kTokenize] = queued - arrived;
+  account_.whole[Cause::kTokenize] = queued - arrived - transfer;
+  account_.whole[Cause::kTransfer] = transfer;
   account_.first_token = account_.whole;
 }
 
@@ -96,7 +97,9 @@ Timing Timeline::timing() const {
                 .e2e = account_.whole.total(),
                 .tpot = account_.tpot,
                 .parts = account_.whole};
-  timing.prefill = timing.ttft - timing.tokenize - timing.queue;
+  const Duration transfer = account_.whole[Cause::kTransfer];
+  if (transfer > Duration::zero()) timing.transfer = transfer;
+  timing.prefill = timing.ttft - timing.tokenize - transfer - timing.queue;
   if (tokens() > 1) {
     timing.max_gap = account_.worst_gap.total();
     timing.max_gap_cause = account_.worst_gap.largest();

@@ -68,6 +68,8 @@ class Adviser {
             "No setting of the scheduler bears on it. Look for a CPU quota, other work on the "
             "same cores or GPU, or swapping. On a CPU, keep threads within the cores that takt "
             "has to itself."};
+      case Incident::kTransfer:
+        return transfer();
       case Incident::kTokenizing:
         break;
     }
@@ -290,6 +292,16 @@ class Adviser {
                 larger_steps};
   }
 
+  Advice transfer() const {
+    return {fmt::format(
+                "Request {} waited {} for a prefill server, which sent {} of its {}.",
+                json_quote(request_.request_id), time(finding_.wait.parts[Cause::kTransfer]),
+                number(request_.imported_tokens), count(request_.prompt_tokens, "prompt token")),
+            "If nearly all were sent, add a prefill server or a faster link, or raise "
+            "prefill-min-tokens. If not, this server's log says what failed, and a lower "
+            "prefill-timeout gives up sooner. Both settings need a restart."};
+  }
+
   const Finding& finding_;
   const RequestRecord& request_;
   const std::optional<EngineLoad>& load_;
@@ -302,7 +314,7 @@ class Adviser {
 }  // namespace
 
 std::string_view incident_name(Incident incident) {
-  constexpr std::array<std::string_view, 12> kNames = {"a burst of requests",
+  constexpr std::array<std::string_view, 13> kNames = {"a burst of requests",
                                                        "a long prompt",
                                                        "more load than the server can take",
                                                        "other requests' prompts",
@@ -313,7 +325,8 @@ std::string_view incident_name(Incident incident) {
                                                        "ordinary prefill",
                                                        "ordinary decoding",
                                                        "a stall",
-                                                       "slow tokenizing"};
+                                                       "slow tokenizing",
+                                                       "a wait for a prefill server"};
   return kNames.at(static_cast<size_t>(incident));
 }
 

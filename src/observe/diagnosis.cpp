@@ -29,7 +29,7 @@ Duration overlap(Period a, Period b) {
 
 Period prefill_period(const RequestRecord& request) {
   const Parts& parts = request.account.first_token;
-  return {request.arrived_at + parts[kTokenize] + parts.queued(),
+  return {request.arrived_at + parts[kTokenize] + parts[kTransfer] + parts.queued(),
           request.arrived_at + parts.total()};
 }
 
@@ -46,7 +46,7 @@ bool is_stall(const Wait& wait) {
 }  // namespace
 
 int32_t uncached_tokens(const RequestRecord& request) {
-  return request.prompt_tokens - request.cached_tokens;
+  return request.prompt_tokens - request.cached_tokens - request.imported_tokens;
 }
 
 Wait first_token_wait(const RequestRecord& request) {
@@ -89,6 +89,9 @@ Finding Diagnosis::of(const Wait& wait) const {
   switch (parts.largest()) {
     case kTokenize:
       finding.incident = Incident::kTokenizing;
+      break;
+    case kTransfer:
+      finding.incident = Incident::kTransfer;
       break;
     case kQueueSlots:
       finding.incident = Incident::kFullBatch;

@@ -23,6 +23,7 @@ enum class Incident : uint8_t {
   kDecoding,
   kStall,
   kTokenizing,
+  kTransfer,
 };
 
 // The wait for a request's first token, or its worst gap.

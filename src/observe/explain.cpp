@@ -47,6 +47,10 @@ std::string parts_table(const Parts& parts, double least_share) {
   return table;
 }
 
+bool has_waited(const Parts& parts) {
+  return parts[Cause::kTransfer] + parts.queued() > Duration::zero();
+}
+
 Parts mean_parts(std::span<const Wait> waits) {
   Parts mean;
   for (const Wait& wait : waits) {
@@ -82,7 +86,7 @@ class Explainer {
                     request.outcome ? request.state() : "still open", time(account.whole.total()));
     if (!request.error.empty()) text += paragraph("  Error:  ", json_quote(request.error));
     text += paragraph("  Facts:  ", facts(request)) + "  Time:\n" + parts_table(account.whole, 0);
-    if (account.tokens > 0 || account.first_token.queued() > Duration::zero()) {
+    if (account.tokens > 0 || has_waited(account.first_token)) {
       text += "\n" + one_wait(first_token_wait(request), Target::kTtft);
     }
     if (account.worst_gap.total() > Duration::zero()) {
@@ -122,7 +126,9 @@ class Explainer {
     TimePoint since = kNever;
     for (const RequestRecord* request : requests) {
       if (request->outcome || request->prompt_tokens == 0) continue;
-      since = std::min(since, request->arrived_at + request->account.whole[Cause::kTokenize]);
+      const Parts& parts = request->account.whole;
+      since =
+          std::min(since, request->arrived_at + parts[Cause::kTokenize] + parts[Cause::kTransfer]);
     }
     if (since == kNever) return "";
     Duration usual = kLeastSilence;
@@ -171,7 +177,7 @@ class Explainer {
       const Wait wait =
           target == Target::kTtft ? first_token_wait(*request) : worst_gap_wait(*request);
       if (wait.length() == Duration::zero() || request->outcome == Outcome::kInvalid) continue;
-      const bool never_queued = request->outcome && wait.parts.queued() == Duration::zero();
+      const bool never_queued = request->outcome && !has_waited(wait.parts);
       if (request->account.tokens > 0) {
         waits.push_back(wait);
       } else if (!never_queued || !request->misses.empty()) {
@@ -279,6 +285,8 @@ class Explainer {
                                    wording::date_and_time(request.arrived_at),
                                    count(request.prompt_tokens, "prompt token"),
                                    number(request.cached_tokens), count(account.tokens, "token"));
+    if (request.imported_tokens > 0)
+      text += fmt::format(" A prefill server sent {}.", count(request.imported_tokens, "token"));
     if (account.tpot) text += fmt::format(" Mean gap {}.", time(*account.tpot));
     if (request.answers > 1)
       text += fmt::format(" This is the slowest of its {} answers.", request.answers);

@@ -79,24 +79,26 @@ Parts read_parts(const Json& object) {
 }
 
 std::shared_ptr<const RequestRecord> read_request(const Json& line) {
-  RequestRecord request{.request_id = line.at("request_id").get<std::string>(),
-                        .tenant = text(line, "tenant"),
-                        .arrived_at = moment(line, "arrived_at"),
-                        .priority = count(line, "priority", std::numeric_limits<int32_t>::min()),
-                        .answers = count(line, "n"),
-                        .prompt_tokens = count(line, "prompt_tokens"),
-                        .max_tokens = count(line, "max_tokens"),
-                        .cached_tokens = count(line, "cached_tokens"),
-                        .account = {.whole = read_parts(line.at("parts")),
-                                    .first_token = read_parts(line.at("ttft_parts")),
-                                    .worst_gap = read_parts(line.at("max_gap_parts")),
-                                    .worst_gap_end = duration_or_zero(line, "max_gap_end_ms"),
-                                    .tpot = duration(line, "tpot_ms"),
-                                    .tokens = count(line, "output_tokens"),
-                                    .preemptions = count(line, "preemptions"),
-                                    .scheduled = has(line, "queue_ms")},
-                        .error = text(line, "error"),
-                        .trace_id = text(line, "trace_id")};
+  RequestRecord request{
+      .request_id = line.at("request_id").get<std::string>(),
+      .tenant = text(line, "tenant"),
+      .arrived_at = moment(line, "arrived_at"),
+      .priority = count(line, "priority", std::numeric_limits<int32_t>::min()),
+      .answers = count(line, "n"),
+      .prompt_tokens = count(line, "prompt_tokens"),
+      .max_tokens = count(line, "max_tokens"),
+      .cached_tokens = count(line, "cached_tokens"),
+      .imported_tokens = has(line, "imported_tokens") ? count(line, "imported_tokens") : 0,
+      .account = {.whole = read_parts(line.at("parts")),
+                  .first_token = read_parts(line.at("ttft_parts")),
+                  .worst_gap = read_parts(line.at("max_gap_parts")),
+                  .worst_gap_end = duration_or_zero(line, "max_gap_end_ms"),
+                  .tpot = duration(line, "tpot_ms"),
+                  .tokens = count(line, "output_tokens"),
+                  .preemptions = count(line, "preemptions"),
+                  .scheduled = has(line, "queue_ms")},
+      .error = text(line, "error"),
+      .trace_id = text(line, "trace_id")};
   const std::string state = text(line, "outcome");
   for (const Outcome outcome : kOutcomes) {
     if (state == outcome_name(outcome)) request.outcome = outcome;

@@ -154,6 +154,8 @@ std::vector<Phase> phases_of(const Account& account) {
   Parts early;
   early[Cause::kTokenize] = account.whole[Cause::kTokenize];
   reach("tokenize", early);
+  early[Cause::kTransfer] = account.whole[Cause::kTransfer];
+  reach("transfer", early);
   for (const Cause cause : {Cause::kQueueSlots, Cause::kQueueMemory, Cause::kQueueBehind}) {
     early[cause] = account.whole[cause];
   }

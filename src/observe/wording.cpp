@@ -54,6 +54,7 @@ std::string date_and_time(TimePoint at) { return utc(at, "%Y-%m-%d %H:%M:%S UTC"
 std::string_view meaning(Cause cause) {
   constexpr std::array<std::string_view, kCauses.size()> kMeanings = {
       "being tokenized",
+      "waiting for a prefill server",
       "queued for a slot in the batch",
       "queued for KV memory",
       "queued behind others",

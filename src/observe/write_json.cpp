@@ -79,12 +79,13 @@ std::string to_json(const RequestRecord& request, const WallClock& clock) {
   }
   return fmt::format(
       R"({{"version":{},"request_id":{},"arrived_at":{},"outcome":"{}","error":{},"tenant":{},)"
-      R"("priority":{},"n":{},"prompt_tokens":{},"cached_tokens":{},"max_tokens":{},{},)"
-      R"("missed":{{{}}},"trace_id":{}}})",
+      R"("priority":{},"n":{},"prompt_tokens":{},"cached_tokens":{},"imported_tokens":{},)"
+      R"("max_tokens":{},{},"missed":{{{}}},"trace_id":{}}})",
       kRecordVersion, json_quote(request.request_id), unix_seconds(request.arrived_at, clock),
       request.state(), optional_text(request.error), optional_text(request.tenant),
       request.priority, request.answers, request.prompt_tokens, request.cached_tokens,
-      request.max_tokens, to_json(request.account), missed, optional_text(request.trace_id));
+      request.imported_tokens, request.max_tokens, to_json(request.account), missed,
+      optional_text(request.trace_id));
 }
 
 std::string to_json(const Snapshot& snapshot) {

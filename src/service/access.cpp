@@ -62,6 +62,7 @@ class PlaceHolder final : public ResponseSink {
 struct Access::Keys {
   bool needed = false;
   std::optional<Digest> admin;
+  std::optional<Digest> prefill;
   std::vector<std::pair<Digest, Caller>> callers;
 };
 
@@ -73,6 +74,7 @@ void Access::configure(const AccessConfig& config) {
   if (config.admin_key) {
     made->admin = made->callers.emplace_back(digest_of(*config.admin_key), Caller{}).first;
   }
+  if (config.prefill_key) made->prefill = digest_of(*config.prefill_key);
   const std::scoped_lock lock(mutex_);
   for (const Tenant& tenant : config.tenants.value_or(std::vector<Tenant>())) {
     const auto unused = static_cast<int32_t>(indices_.size() + 1);
@@ -107,6 +109,17 @@ Status Access::check_admin(std::string_view authorization) const {
   const Result<Digest> given = read_bearer(authorization);
   if (given.ok() && same(*given, *known->admin)) return {};
   return invalid_argument("this needs admin-key, sent as `authorization: Bearer KEY`");
+}
+
+Status Access::check_prefill(std::string_view authorization) const {
+  const auto known = keys();
+  if (!known->prefill) {
+    return invalid_argument(
+        "it is not a prefill server, which has prefill-key and no prefill-servers");
+  }
+  const Result<Digest> given = read_bearer(authorization);
+  if (given.ok() && same(*given, *known->prefill)) return {};
+  return invalid_argument("the key is not its prefill-key");
 }
 
 std::shared_ptr<const Access::Keys> Access::keys() const {

@@ -44,7 +44,8 @@ Service::~Service() {
   engine_.reset();
 }
 
-void Service::start(ServedModel model, const EngineConfig& config, Backend& backend) {
+void Service::start(ServedModel model, const EngineConfig& config, Backend& backend,
+                    const TransferConfig* /*role*/) {
   TAKT_CHECK(state_ == State::kLoading);
   const SchedulerConfig& scheduler = config.scheduler;
   metrics_.describe_cache(scheduler.num_blocks, scheduler.block_size,

@@ -168,7 +168,7 @@ TEST_F(TimelineTest, PartsSumToTheNanosecondWhateverHappens) {
   std::set<Cause> seen;
   for (int round = 0; round < 500; ++round) {
     const TimePoint arrived = now - some_time();
-    Timeline timeline(arrived, now, clocks);
+    Timeline timeline(arrived, now, clocks, (now - arrived) / (1 + below(3)));
     bool scheduled = false;
     bool evicted = false;
     for (int step = below(40); step >= 0; --step) {

@@ -25,6 +25,7 @@ struct Tenant {
 struct AccessConfig {
   std::optional<std::string> api_key;
   std::optional<std::string> admin_key;
+  std::optional<std::string> prefill_key;      // only on a prefill server
   std::optional<std::vector<Tenant>> tenants;  // an empty list still shuts out those with no key
 
   bool needs_key() const { return api_key || tenants; }

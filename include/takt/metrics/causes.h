@@ -13,6 +13,7 @@ namespace takt {
 // What a request was doing or waiting for. Every moment of it has exactly one.
 enum class Cause : uint8_t {
   kTokenize,
+  kTransfer,     // waiting for its prompt's KV blocks from a prefill server
   kQueueSlots,   // queued while max-num-seqs sequences ran
   kQueueMemory,  // queued while the KV pool had no room
   kQueueBehind,  // queued while steps went to others
@@ -23,8 +24,9 @@ enum class Cause : uint8_t {
 };
 
 inline constexpr std::array kCauses = {
-    Cause::kTokenize, Cause::kQueueSlots, Cause::kQueueMemory,   Cause::kQueueBehind,
-    Cause::kPrefill,  Cause::kDecode,     Cause::kOthersPrefill, Cause::kPreempted};
+    Cause::kTokenize,    Cause::kTransfer,      Cause::kQueueSlots,
+    Cause::kQueueMemory, Cause::kQueueBehind,   Cause::kPrefill,
+    Cause::kDecode,      Cause::kOthersPrefill, Cause::kPreempted};
 
 std::string_view cause_name(Cause cause);
 std::optional<Cause> cause_named(std::string_view name);

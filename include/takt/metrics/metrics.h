@@ -26,6 +26,16 @@ std::string_view outcome_name(Outcome outcome);
 
 enum class ReloadResult : uint8_t { kApplied, kRejected, kUnchanged };
 
+// How an import or an export of a prompt's KV blocks ended.
+enum class TransferResult : uint8_t {
+  kComplete,
+  kRefused,  // the prefill server had no room for it
+  kFailed,
+  kCancelled,
+  kNoRoom,    // an import: this server had no room for it
+  kNoServer,  // an import: no prefill server was in use
+};
+
 // The limits in force by setting, with durations in seconds.
 using Limits = std::map<std::string, double, std::less<>>;
 
@@ -45,6 +55,9 @@ struct Gauges {
   Duration predicted_queue_delay{};
   Targets targets;  // those in force, derived ones included
   bool targets_impossible = false;
+  int32_t transferring = 0;  // requests that wait for a prefill server, and exports under way
+  int32_t transfer_blocks = 0;
+  int32_t prefill_servers_up = 0;
 };
 
 // The GPU kernels that gave way in the self-check.
@@ -91,6 +104,13 @@ class Metrics {
   void token_after_cancel();
 
   void step(const StepRecord& step);
+
+  void import_ended(TransferResult result);
+  void export_ended(TransferResult result);
+  void tokens_imported(int64_t tokens);
+  void tokens_exported(int64_t tokens);
+  // Once for each request that waited for a prefill server, however that ended.
+  void transfer_took(Duration duration);
 
   void spans_dropped(int64_t spans);
   void log_lines_dropped(int64_t lines);

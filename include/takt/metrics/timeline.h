@@ -13,9 +13,10 @@
 
 namespace takt {
 
-// What a client is told of one answer's time. ttft = tokenize + queue + prefill.
+// What a client is told of one answer's time. ttft = tokenize + transfer + queue + prefill.
 struct Timing {
   Duration tokenize{};
+  std::optional<Duration> transfer;  // unset if it did not wait for a prefill server
   Duration queue{};
   Duration prefill{};
   Duration ttft{};
@@ -71,7 +72,8 @@ struct Targets {
 class Timeline {
  public:
   // `clocks` must outlive it, and be given each step before that step's events are marked here.
-  Timeline(TimePoint arrived, TimePoint queued, StepClocks& clocks);
+  // `transfer` is the part of the time before `queued` that it waited for a prefill server.
+  Timeline(TimePoint arrived, TimePoint queued, StepClocks& clocks, Duration transfer = {});
 
   // `prefill_tokens` are those of the prompt that were not cached. Returns the time in the queue.
   Duration mark_scheduled(TimePoint at, int32_t prefill_tokens);

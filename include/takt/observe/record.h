@@ -29,6 +29,7 @@ struct RequestRecord {
   int32_t prompt_tokens = 0;
   int32_t max_tokens = 0;
   int32_t cached_tokens = 0;
+  int32_t imported_tokens = 0;  // from a prefill server; they do not count as cached
   Account account;
   std::vector<Miss> misses;
   std::optional<Outcome> outcome;  // unset while it is open

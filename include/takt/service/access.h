@@ -22,10 +22,11 @@ class Access {
   // A tenant keeps its index, and with that its cached prefixes, for as long as it keeps its name.
   void configure(const AccessConfig& config);
 
-  // Both take the authorization header, which may be empty. A transport answers any fault as
+  // Each takes the authorization header, which may be empty. A transport answers any fault as
   // unauthenticated.
   Result<Caller> identify(std::string_view authorization) const;
   Status check_admin(std::string_view authorization) const;
+  Status check_prefill(std::string_view authorization) const;
 
  private:
   struct Keys;

@@ -88,6 +88,7 @@ struct Usage {
   int32_t prompt_tokens = 0;
   int32_t completion_tokens = 0;
   int32_t cached_tokens = 0;
+  int32_t imported_tokens = 0;  // from a prefill server; they do not count as cached
 };
 
 struct Finish {

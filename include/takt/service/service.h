@@ -22,6 +22,11 @@
 
 namespace takt {
 
+class BlockSource;
+class Exporter;
+class Importer;
+struct TransferConfig;
+
 struct ServiceConfig {
   MetricsConfig metrics;
   DispatchConfig dispatch;
@@ -53,7 +58,9 @@ class Service : private EngineListener {
   // The request log and the trace collector. Before the first request.
   Status open_outputs(const ObserveConfig& config) { return dispatcher_.open_outputs(config); }
   // Starts the engine. The back end and the model's tokenizer must outlive the service.
-  void start(ServedModel model, const EngineConfig& config, Backend& backend);
+  // `role` is for a prefill or a decode server.
+  void start(ServedModel model, const EngineConfig& config, Backend& backend,
+             const TransferConfig* role = nullptr);
   // After start(). Loses no request.
   void reconfigure(const LiveConfig& config);
   // Fails the service and its requests if there has been work, and no step, for longer than this.
@@ -88,6 +95,9 @@ class Service : private EngineListener {
   Status check_batch(const GenerateInput& shared, int64_t prompts) const;
   Status check_model(const std::optional<std::string>& name) const;
 
+  // For a prefill server: what takes other servers' prompts, unless they should go elsewhere.
+  Result<BlockSource*> block_source() const;
+
   // How long a refused client should wait before it tries again.
   Duration retry_after() const;
 
@@ -109,9 +119,13 @@ class Service : private EngineListener {
   void on_fault(const Status& status) override;
 
   void advance_to(State later);
+  Status check_accepting() const;
   // Runs `task` on the tokenizer threads, unless it is refused.
   Status admit(int64_t bytes, std::function<void()> task);
   void prepare(CallId id, const GenerateInput& input);
+  // On the delivery thread. False if the prompt is to be computed here, and `valid` is untouched.
+  bool start_by_transfer(CallId id, ValidRequest& valid, const std::string& tenant,
+                         TimePoint deadline);
   uint64_t random_bits();
 
   const std::string model_name_;
@@ -134,6 +148,8 @@ class Service : private EngineListener {
 
   TaskPool delivery_{1, "takt-deliver"};
   std::unique_ptr<Engine> engine_;
+  std::shared_ptr<Importer> importer_;  // on a decode server
+  std::shared_ptr<Exporter> exporter_;  // on a prefill server
   std::unique_ptr<TextWorkers> tokenizers_ = std::make_unique<TextWorkers>();
 };
 
