@@ -90,6 +90,7 @@ void fields(auto& io, TimedStep& step) {
 void fields(auto& io, Calibration& calibration) {
   io.object("model", calibration.model);
   io.list("steps", calibration.steps, 1);
+  io.numbers("slowdowns", calibration.jitter.slowdowns, {0.01, 100});
 }
 
 void fields(auto& io, HardwareProfile& profile) {
@@ -107,6 +108,9 @@ struct Writer {
   Json& json;
 
   void number(const char* key, auto value, Range /*range*/) { json[key] = value; }
+  void numbers(const char* key, const std::vector<double>& values, Range /*range*/) {
+    json[key] = values;
+  }
   void boolean(const char* key, bool value) { json[key] = value; }
   void text(const char* key, const std::string& value) { json[key] = value; }
   void object(const char* key, auto& value) {
@@ -149,6 +153,24 @@ struct Reader {
     if (expect(is_whole && given >= range.least && given <= range.most, key, wanted.str())) {
       value = static_cast<T>(given);
     }
+  }
+
+  // The key may be absent. Their order does not count, so they are sorted.
+  void numbers(const char* key, std::vector<double>& values, Range range) {
+    if (!json.contains(key)) return;
+    const Json& items = at(key);
+    const auto is_in_range = [&](const Json& item) {
+      return item.is_number() && item.get<double>() >= range.least &&
+             item.get<double>() <= range.most;
+    };
+    std::ostringstream wanted;
+    wanted << "a list of up to " << kMaxListItems << " numbers from " << range.least << " to "
+           << range.most;
+    const bool holds = items.is_array() && items.size() <= kMaxListItems &&
+                       std::all_of(items.begin(), items.end(), is_in_range);
+    if (!expect(holds, key, wanted.str())) return;
+    values = items.get<std::vector<double>>();
+    std::ranges::sort(values);
   }
 
   void boolean(const char* key, bool& value) {

@@ -19,6 +19,14 @@ using report::Record;
 constexpr TimePoint kStart = TimePoint() + std::chrono::hours(1);
 constexpr TimePoint kEndOfTime = kStart + (100 * workload::kMaxSpan);
 
+// Filler repeats, so every guess at it would be right.
+EngineConfig engine_of(const Replica& replica) {
+  EngineConfig engine = replica.engine;
+  if (replica.seed) engine.cost = replica.seed;
+  engine.scheduler.num_speculative_tokens = 0;
+  return engine;
+}
+
 // One replica with its clients. Time moves only while the engine waits for a step, or is idle.
 class Server final : EngineListener {
  public:
@@ -36,7 +44,7 @@ class Server final : EngineListener {
                   .vocabulary_size = replica.vocabulary_size,
                   .filler = {0}},
                  {.now = [this] { return now_; }, .wait_until = [this](auto end) { pass(end); }}),
-        pipeline_(replica.engine, backend_, *this, [this] { return now_; }) {}
+        pipeline_(engine_of(replica), backend_, *this, [this] { return now_; }) {}
 
   Status run() {
     while (now_ < kEndOfTime) {

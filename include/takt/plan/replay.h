@@ -4,21 +4,25 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <span>
 
 #include "takt/core/status.h"
+#include "takt/cost/jitter.h"
 #include "takt/engine/types.h"
 #include "takt/report/record.h"
 #include "takt/workload/workload.h"
 
 namespace takt::plan {
 
-// One server. Its steps take just what engine.cost says.
+// One server. Its steps take what engine.cost says, stretched by the jitter.
 struct Replica {
   EngineConfig engine;
   int depth = 2;
   int32_t max_model_len = 0;
   int32_t vocabulary_size = 0;
+  Jitter jitter;
+  std::shared_ptr<const StepCost> seed;  // what its scheduler believes at first; null: the truth
 };
 
 // Servers that compute the replicas' long prompts. Each is set up like a replica.
