@@ -100,11 +100,11 @@ class CpuOps final : public Ops {
     return Buffer{.data = data, .width = width, .rows = rows, .precision = precision};
   }
 
-  int64_t cache_bytes_per_block() const override { return cache_.bytes_per_block(); }
+  int64_t cache_bytes_per_block() const override { return cache_.block_bytes(); }
 
   Result<int64_t> default_cache_bytes() override {
     const int64_t bytes = std::min(arena_.left_bytes() / 2, kMaxDefaultCacheBytes);
-    if (bytes < cache_.bytes_per_block()) {
+    if (bytes < cache_.block_bytes()) {
       return resource_exhausted(
           "not enough memory for a KV cache: the weights and activations leave " +
           std::to_string(arena_.left_bytes() >> 20) + " MiB");
@@ -124,6 +124,8 @@ class CpuOps final : public Ops {
     }
     return {};
   }
+
+  BlockStore* block_store() override { return &cache_; }
 
   int depth() const override { return 1; }
 

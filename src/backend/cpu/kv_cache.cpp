@@ -4,6 +4,7 @@
 #include <atomic>
 #include <bit>
 #include <cmath>
+#include <cstring>
 #include <string>
 
 #include "kernels/cpu/norm.h"
@@ -38,10 +39,6 @@ KvCache::KvCache(const OpsConfig& config, Arena& arena, ThreadPool& pool)
       block_pairs_(ptrdiff_t{config.layers} * config.kv_heads * config.block_size *
                    config.head_size) {}
 
-int64_t KvCache::bytes_per_block() const {
-  return (block_pairs_ * int64_t{sizeof(Pair)}) + (config_.block_size * int64_t{sizeof(TokenId)});
-}
-
 Status KvCache::allocate(int32_t blocks) {
   TAKT_CHECK(blocks > 0 && blocks_ == 0);
   const std::string what = "a KV cache of " + std::to_string(blocks) + " blocks";
@@ -55,6 +52,84 @@ Status KvCache::allocate(int32_t blocks) {
   TAKT_ASSIGN_OR_RETURN(parts_, arena_.allocate<AttentionPart>(kMaxParts, kSmall, what));
   rotations_.stride = config_.head_size;
   blocks_ = blocks;
+  return {};
+}
+
+// The version changes whenever a byte of a block would mean something else.
+std::string KvCache::block_layout() const {
+  return "cpu v1: bf16, " + std::to_string(config_.block_size) + " slots, " +
+         std::to_string(config_.layers) + " layers, " + std::to_string(config_.kv_heads) +
+         " KV heads of " + std::to_string(config_.head_size) + ", paired in tiles of " +
+         std::to_string(kTileSlots) + ", int32 token ids, " +
+         (std::endian::native == std::endian::little ? "little-endian" : "big-endian");
+}
+
+int64_t KvCache::block_bytes() const {
+  return (block_pairs_ * int64_t{sizeof(Pair)}) + (config_.block_size * int64_t{sizeof(TokenId)});
+}
+
+Status KvCache::read_blocks(std::span<const BlockId> blocks, std::span<std::byte> bytes) {
+  TAKT_RETURN_IF_ERROR(check_copy(blocks, std::ssize(bytes)));
+  for (const BlockId block : blocks) {
+    for (const std::span<std::byte> part : {pairs_of(block), tokens_of(block)}) {
+      std::memcpy(bytes.data(), part.data(), part.size());
+      bytes = bytes.subspan(part.size());
+    }
+  }
+  return {};
+}
+
+Status KvCache::write_blocks(std::span<const BlockId> blocks, std::span<const std::byte> bytes) {
+  TAKT_RETURN_IF_ERROR(check_copy(blocks, std::ssize(bytes)));
+  TAKT_RETURN_IF_ERROR(check_tokens(bytes));
+  for (const BlockId block : blocks) {
+    for (const std::span<std::byte> part : {pairs_of(block), tokens_of(block)}) {
+      std::memcpy(part.data(), bytes.data(), part.size());
+      bytes = bytes.subspan(part.size());
+    }
+  }
+  return {};
+}
+
+std::span<std::byte> KvCache::pairs_of(BlockId block) const {
+  return std::as_writable_bytes(std::span(pairs_ + (block * block_pairs_), block_pairs_));
+}
+
+std::span<std::byte> KvCache::tokens_of(BlockId block) const {
+  const ptrdiff_t slots = config_.block_size;
+  return std::as_writable_bytes(std::span(tokens_ + (block * slots), slots));
+}
+
+Status KvCache::check_copy(std::span<const BlockId> blocks, int64_t bytes) const {
+  if (bytes != std::ssize(blocks) * block_bytes()) {
+    return invalid_argument(std::to_string(bytes) + " bytes are not " +
+                            std::to_string(blocks.size()) + " blocks of " +
+                            std::to_string(block_bytes()));
+  }
+  for (const BlockId block : blocks) {
+    if (block < 0 || block >= blocks_) {
+      return invalid_argument("there is no block " + std::to_string(block) + " in a KV cache of " +
+                              std::to_string(blocks_));
+    }
+  }
+  return {};
+}
+
+// Penalties index the logits with these ids. Keys and values index nothing, and at worst make the
+// logits of the sequences that read them not finite.
+Status KvCache::check_tokens(std::span<const std::byte> bytes) const {
+  for (; !bytes.empty(); bytes = bytes.subspan(block_bytes())) {
+    for (size_t slot = 0; slot < static_cast<size_t>(config_.block_size); ++slot) {
+      TokenId token = 0;
+      std::memcpy(&token, &bytes[(block_pairs_ * sizeof(Pair)) + (slot * sizeof(token))],
+                  sizeof(token));
+      if (token < 0 || token >= config_.vocabulary_size) {
+        return invalid_argument("a block holds token id " + std::to_string(token) +
+                                ", outside the vocabulary of " +
+                                std::to_string(config_.vocabulary_size));
+      }
+    }
+  }
   return {};
 }
 

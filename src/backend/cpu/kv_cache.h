@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <string>
 #include <vector>
 
 #include "kernels/cpu/attention.h"
@@ -15,12 +16,18 @@ namespace takt::cpu {
 //
 // The layout is [block][layer][KV head][tile]. All of a block is in one place, so the pages that
 // become resident are those of the blocks that have been used.
-class KvCache {
+class KvCache final : public BlockStore {
  public:
   KvCache(const OpsConfig& config, Arena& arena, ThreadPool& pool);
 
-  int64_t bytes_per_block() const;
   Status allocate(int32_t blocks);
+
+  // A copied block is its pairs as they lie in the cache, and then its token ids. A write that is
+  // refused changes nothing.
+  std::string block_layout() const override;
+  int64_t block_bytes() const override;
+  Status read_blocks(std::span<const BlockId> blocks, std::span<std::byte> bytes) override;
+  Status write_blocks(std::span<const BlockId> blocks, std::span<const std::byte> bytes) override;
 
   // Checks the step's tables, and records its tokens. `step` must outlive the ops.
   void begin_step(const Step& step);
@@ -51,6 +58,11 @@ class KvCache {
     Task* task;
     int span;
   };
+
+  std::span<std::byte> pairs_of(BlockId block) const;
+  std::span<std::byte> tokens_of(BlockId block) const;
+  Status check_copy(std::span<const BlockId> blocks, int64_t bytes) const;
+  Status check_tokens(std::span<const std::byte> bytes) const;
 
   void plan_tasks();
   void split_tasks();

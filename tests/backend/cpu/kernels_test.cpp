@@ -219,5 +219,50 @@ TEST_P(Invariance, AnAnswerIsTheSameAloneAndAmong31Others) {
   EXPECT_EQ(answer_bits(GetParam(), {2, 1, 16, 2}), alone);
 }
 
+// The tokens and logprobs drawn after each token of a text, `count` tokens a step.
+Bits draft_bits(const cpu::Target& target, int count, float penalty) {
+  constexpr int kLength = 20;
+  constexpr LogitBias kBias = {.token = 7, .bias = 40};
+  const ModelConfig model_config = must(read_model_config(kTinyLlama));
+  OpsConfig config = ops_config(model_config);
+  config.block_size = 16;
+  config.max_sequences = config.max_tokens = count;
+  config.max_positions = kLength;
+  Rig rig(device_for(target, 2), config);
+  const auto model =
+      must(Model::load(model_config, *must(open_safetensors(kTinyLlama)), rig.ops(), {}));
+  rig.start(2);
+
+  Bits bits;
+  const std::vector<TokenId> tokens(count, kBias.token);
+  for (int position = 0; position < kLength; position += count) {
+    Step step;
+    add_segment(step, tokens, position, std::array<BlockId, 2>{1, 0}, config.block_size);
+    for (int offset = 0; offset < count; ++offset) {
+      Sample& sample = add_sample(step, offset, {&kBias, 1});
+      sample.prompt_length = 0;
+      sample.sampling = {.seed = 7, .frequency_penalty = penalty, .logprobs = 0};
+    }
+    StepResult result;
+    model->launch(step);
+    must(model->collect(result));
+    for (const SampleResult& drawn : result.samples) {
+      bits.push_back(drawn.token);
+      append_bits({&drawn.logprob, 1}, bits);
+    }
+  }
+  return bits;
+}
+
+// The biased token wins until its uses outweigh the bias, which would come too soon if a sample's
+// penalty counted the drafts after it.
+TEST_P(Invariance, ASegmentWithASampleForEachTokenDrawsWhatSingleStepsDo) {
+  const Bits single = draft_bits(GetParam(), 1, 3);
+  EXPECT_EQ(single[0], 7U);
+  EXPECT_NE(single, draft_bits(GetParam(), 1, 0));
+  EXPECT_EQ(draft_bits(GetParam(), 5, 3), single);
+  EXPECT_EQ(draft_bits(GetParam(), 20, 3), single);
+}
+
 }  // namespace
 }  // namespace takt
