@@ -136,6 +136,7 @@ class CpuOps final : public Ops {
     cache_.begin_step(step);
     samples_.assign(step.samples.size(), {.token = kNoToken});
     pass();
+    cache_.end_step();
     step_ = nullptr;
     finished_at_ = Clock::now();
     launched_ = true;

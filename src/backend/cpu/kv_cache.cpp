@@ -52,7 +52,7 @@ Status KvCache::allocate(int32_t blocks) {
   TAKT_ASSIGN_OR_RETURN(parts_, arena_.allocate<AttentionPart>(kMaxParts, kSmall, what));
   rotations_.stride = config_.head_size;
   blocks_ = blocks;
-  return {};
+  return prefaulter_.start(std::as_writable_bytes(std::span(pairs_, pairs)));
 }
 
 // The version changes whenever a byte of a block would mean something else.
@@ -135,6 +135,7 @@ Status KvCache::check_tokens(std::span<const std::byte> bytes) const {
 
 void KvCache::begin_step(const Step& step) {
   step_ = &step;
+  prefaulter_.pause();
   for (const BlockId block : step.blocks) TAKT_CHECK(block >= 0 && block < blocks_);
   places_.clear();
   for (const Segment& segment : step.segments) {
@@ -153,6 +154,12 @@ void KvCache::begin_step(const Step& step) {
   pool_.for_each(static_cast<int>(places_.size()), [this](int row) { compute_rotation(row); });
   plan_tasks();
   split_tasks();
+}
+
+void KvCache::end_step() {
+  const BlockId used = step_->blocks.empty() ? 0 : std::ranges::max(step_->blocks) + 1;
+  prefaulter_.resume(used * block_pairs_ * sizeof(Pair));
+  step_ = nullptr;
 }
 
 void KvCache::compute_rotation(int row) {

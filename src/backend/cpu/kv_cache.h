@@ -6,6 +6,7 @@
 
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/layout.h"
+#include "src/backend/cpu/prefaulter.h"
 #include "takt/backend/cpu/arena.h"
 #include "takt/backend/cpu/thread_pool.h"
 #include "takt/model/ops.h"
@@ -14,8 +15,8 @@ namespace takt::cpu {
 
 // The paged KV cache, and the two ops that use it.
 //
-// The layout is [block][layer][KV head][tile]. All of a block is in one place, so the pages that
-// become resident are those of the blocks that have been used.
+// The layout is [block][layer][KV head][tile]. All of a block is in one place, and blocks are
+// first used in the order of their ids, so the memory fills from its start.
 class KvCache final : public BlockStore {
  public:
   KvCache(const OpsConfig& config, Arena& arena, ThreadPool& pool);
@@ -33,6 +34,7 @@ class KvCache final : public BlockStore {
   void begin_step(const Step& step);
   void rotate_and_store(const Activations& qkv, int layer, const HeadNorms& norms);
   void attend(const Activations& qkv, int layer, const Activations& out);
+  void end_step();
 
   // The tokens of the segment's sequence, from position 0.
   void read_tokens(const Segment& segment, std::span<TokenId> tokens) const;
@@ -84,6 +86,7 @@ class KvCache final : public BlockStore {
   TokenId* tokens_ = nullptr;       // [block][slot]
   Activations rotations_ = {};      // [row][cosines, sines]
   AttentionPart* parts_ = nullptr;  // [kMaxParts]
+  Prefaulter prefaulter_;           // of pairs_
 
   const Step* step_ = nullptr;
   std::vector<Place> places_;  // [row]

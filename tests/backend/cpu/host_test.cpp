@@ -2,12 +2,15 @@
 
 #include <gtest/gtest.h>
 #include <sched.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <fstream>
 #include <latch>
 
+#include "src/backend/cpu/prefaulter.h"
 #include "takt/backend/cpu/arena.h"
 #include "takt/backend/cpu/cpu_ops.h"
 #include "takt/backend/cpu/host_limits.h"
@@ -198,6 +201,49 @@ TEST(Arena, KeepsToItsBudget) {
   EXPECT_EQ(arena.left_bytes(), 3 * kMiB);
 }
 
+constexpr int64_t kLead = Prefaulter::kLeastLeadBytes;
+
+// Whether a measure reaches `least` within a minute. It is then given time to overshoot.
+bool reaches(const std::function<int64_t()>& measure, int64_t least) {
+  for (int turn = 0; turn < 6000 && measure() < least; ++turn) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  return measure() >= least;
+}
+
+bool can_prefault() { return madvise(nullptr, 0, MADV_POPULATE_WRITE) == 0; }
+
+int64_t resident_bytes_of(std::span<std::byte> memory) {
+  std::vector<unsigned char> pages(memory.size() / sysconf(_SC_PAGESIZE));
+  EXPECT_EQ(mincore(memory.data(), memory.size(), pages.data()), 0);
+  return std::ranges::count(pages, 1) * sysconf(_SC_PAGESIZE);
+}
+
+TEST(Prefaulter, KeepsItsLeadBetweenStepsAndStopsAtTheEnd) {
+  if (!can_prefault()) GTEST_SKIP() << "this kernel lacks MADV_POPULATE_WRITE";
+  constexpr int64_t kBytes = 301 * kMiB;
+  Arena arena(2 * kBytes);
+  const std::span all(must(arena.allocate<std::byte>(2 * kBytes, Arena::Pages::kSmall, "all")),
+                      2 * kBytes);
+  const auto resident = [&] { return resident_bytes_of(all); };
+  const auto settles_at = [&](int64_t bytes) {
+    return reaches(resident, bytes) && resident() == bytes;
+  };
+  Prefaulter prefaulter;
+  prefaulter.pause();
+  must(prefaulter.start(all.first(kBytes)));
+  EXPECT_TRUE(settles_at(0));
+  all[kMiB] = std::byte{7};
+  prefaulter.resume(0);
+  EXPECT_TRUE(settles_at(kLead));
+  EXPECT_EQ(all[kMiB], std::byte{7});
+  prefaulter.resume(160 * kMiB);
+  EXPECT_TRUE(settles_at(kLead + (80 * kMiB)));
+  prefaulter.resume(kBytes - kMiB);
+  EXPECT_TRUE(settles_at(kLead + (81 * kMiB)));
+}
+
 int64_t resident_bytes() {
   int64_t size = 0;
   int64_t resident = 0;
@@ -205,7 +251,8 @@ int64_t resident_bytes() {
   return resident * sysconf(_SC_PAGESIZE);
 }
 
-TEST(CpuOps, OnlyTheBlocksInUseAreResident) {
+TEST(CpuOps, OnlyTheBlocksInUseAndALeadAreResident) {
+  if (!can_prefault()) GTEST_SKIP() << "this kernel lacks MADV_POPULATE_WRITE";
   OpsConfig config = small_config();
   config.layers = 64;  // 256 KiB a block
   Rig rig({.make = [](const OpsConfig& shapes) { return make_cpu_ops(shapes, {.threads = 1}); }},
@@ -217,9 +264,9 @@ TEST(CpuOps, OnlyTheBlocksInUseAreResident) {
     for (int layer = 0; layer < config.layers; ++layer) rig.ops().rotate_and_store(qkv, layer, {});
   });
   // 4 MiB of the 512 are in use. The rest allows for huge pages and a sanitizer's shadow memory.
-  const int64_t growth = resident_bytes() - before;
-  EXPECT_GT(growth, 2 * kMiB);
-  EXPECT_LT(growth, 48 * kMiB);
+  const auto growth = [&] { return resident_bytes() - before; };
+  EXPECT_TRUE(reaches(growth, kLead + (2 * kMiB)));
+  EXPECT_LT(growth(), kLead + (48 * kMiB));
 }
 
 TEST(CpuOps, WhatCannotFitIsRefusedByName) {
