@@ -42,7 +42,7 @@ MAY_USE["cli"] = set(MAY_USE)
 LIBRARY_USERS = {
     r"grpc(pp)?/|google/protobuf/|.*\.pb\.h": {"grpc", "load"},
     r"boost/(asio|beast)": {"http"},
-    r"cuda|cublas": {"kernels/cuda", "backend/cuda"},
+    r"cuda|cublas|nccl": {"kernels/cuda", "backend/cuda"},
 }
 
 

@@ -24,9 +24,10 @@ struct RecordTokensArguments {
 
 cudaError_t record_tokens(const RecordTokensArguments& arguments, cudaStream_t stream);
 
-// out[row] = in[indices[row]]. This is both the embedding and the choice of sampled rows.
+// out[row] = in[indices[row] - first], or zeros if `in` has no such row. This is both the embedding,
+// or a rank's part of it, and the choice of sampled rows.
 cudaError_t gather_rows(const RowsView& in, const int32_t* indices, const RowsView& out,
-                        cudaStream_t stream);
+                        cudaStream_t stream, int32_t first = 0);
 
 // Sets every row to `values`, which are bf16 and padded as a row is.
 cudaError_t repeat_row(const uint16_t* values, const RowsView& out, cudaStream_t stream);

@@ -146,4 +146,35 @@ OpsConfig ops_config(const ModelConfig& config) {
           .rope_scale = config.rope_scale};
 }
 
+OpsConfig shard_of(OpsConfig whole, const Shard& shard) {
+  whole.heads = shard.heads(whole.heads).count;
+  whole.kv_heads = shard.heads(whole.kv_heads).count;
+  whole.shard = shard;
+  return whole;
+}
+
+ModelConfig shard_of(ModelConfig config, const Shard& shard) {
+  config.heads = shard.heads(config.heads).count;
+  config.kv_heads = shard.heads(config.kv_heads).count;
+  config.intermediate_size = shard.neurons(config.intermediate_size).count;
+  config.vocabulary_size = shard.table_rows(config.vocabulary_size).count;
+  return config;
+}
+
+Status check_ranks(const ModelConfig& config, int32_t ranks) {
+  const auto divides = [&](int32_t size) {
+    return config.heads % size == 0 && size <= config.intermediate_size &&
+           (config.kv_heads % size == 0 || size % config.kv_heads == 0);
+  };
+  if (divides(ranks)) return {};
+  std::string sizes = "1";
+  for (int32_t size = 2; size <= config.heads; ++size) {
+    if (divides(size)) sizes += ", " + std::to_string(size);
+  }
+  return invalid_argument("tensor-parallel-size " + std::to_string(ranks) +
+                          " does not divide the model's " + std::to_string(config.heads) +
+                          " heads and " + std::to_string(config.kv_heads) +
+                          " KV heads; the sizes that do are " + sizes);
+}
+
 }  // namespace takt

@@ -53,13 +53,13 @@ Result<std::string> ModelFile::read(int64_t offset, int64_t bytes) const {
   return text;
 }
 
-Result<std::shared_ptr<const std::byte>> ModelFile::map(int64_t offset, int64_t bytes) const {
+Result<std::shared_ptr<const std::byte>> ModelFile::map(int64_t offset, int64_t bytes, bool all_needed) const {
   TAKT_CHECK(offset >= 0 && bytes > 0 && bytes <= size_ - offset);
   const int64_t lead = offset % ::sysconf(_SC_PAGESIZE);
   const auto length = static_cast<size_t>(lead + bytes);
-  // Every byte is about to be read, and one call fills the page table faster than faults do.
-  void* pages =
-      ::mmap(nullptr, length, PROT_READ, MAP_PRIVATE | MAP_POPULATE, descriptor_, offset - lead);
+  // One call fills the page table faster than faults do.
+  const int flags = MAP_PRIVATE | (all_needed ? MAP_POPULATE : 0);
+  void* pages = ::mmap(nullptr, length, PROT_READ, flags, descriptor_, offset - lead);
   if (pages == MAP_FAILED) return error("cannot be mapped: " + describe(errno));
   return std::shared_ptr<const std::byte>(
       static_cast<const std::byte*>(pages) + lead,

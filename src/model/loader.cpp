@@ -43,15 +43,18 @@ Tensor joined(std::span<const Tensor> parts) {
 
 }  // namespace
 
-// Takes tensors from the checkpoint and hands them to the device, one matrix at a time.
+// Takes a rank's part of each tensor from the checkpoint and hands it to the device, one at a time.
 class Model::Loader {
  public:
-  Loader(const ModelConfig& config, Checkpoint& checkpoint, Ops& ops, const Progress& progress)
-      : config_(config), checkpoint_(checkpoint), ops_(ops), progress_(progress) {}
+  Loader(const ModelConfig& config, Checkpoint& checkpoint, Ops& ops, const Progress& progress, const Shard& shard)
+      : config_(config), checkpoint_(checkpoint), ops_(ops), progress_(progress), shard_(shard),
+        queries_(by_head(config.heads)), keys_(by_head(config.kv_heads)),
+        neurons_{config.intermediate_size, shard.neurons(config.intermediate_size)},
+        tokens_{config.vocabulary_size, shard.table_rows(config.vocabulary_size)} {}
 
   Status load(Model& model) {
     TAKT_ASSIGN_OR_RETURN(const bool tied, shares_embedding());
-    total_weights_ = count_weights(config_, tied);
+    total_weights_ = count_weights(shard_of(config_, shard_), tied);
     // Of two tied tensors, a writer may keep either.
     const bool only_head =
         tied && checkpoint_.stores(kHeadName) && !checkpoint_.stores(kEmbeddingName);
@@ -67,13 +70,22 @@ class Model::Loader {
   }
 
  private:
+  // A dimension that the ranks divide.
+  struct Divided {
+    int32_t whole;
+    Extent own;
+  };
+
+  Divided by_head(int32_t heads) const {
+    return {heads * config_.head_size, shard_.heads(heads).times(config_.head_size)};
+  }
+
   // As in transformers, a stored head that differs from the embedding overrules config.json.
   Result<bool> shares_embedding() {
     if (!config_.tied_embeddings) return false;
     if (!checkpoint_.stores(kHeadName) || !checkpoint_.stores(kEmbeddingName)) return true;
-    const int32_t rows = config_.vocabulary_size;
-    TAKT_ASSIGN_OR_RETURN(const Tensor head, from_hidden(kHeadName, rows));
-    TAKT_ASSIGN_OR_RETURN(const Tensor embedding, from_hidden(kEmbeddingName, rows));
+    TAKT_ASSIGN_OR_RETURN(const Tensor head, from_hidden(kHeadName, tokens_));
+    TAKT_ASSIGN_OR_RETURN(const Tensor embedding, from_hidden(kEmbeddingName, tokens_));
     return same_values(head, embedding);
   }
 
@@ -83,12 +95,11 @@ class Model::Loader {
     TAKT_ASSIGN_OR_RETURN(layer.qkv, qkv(prefix + "self_attn."));
     TAKT_ASSIGN_OR_RETURN(layer.qkv.bias, qkv_bias(prefix + "self_attn."));
     TAKT_ASSIGN_OR_RETURN(layer.head_norms, head_norms(prefix + "self_attn."));
-    TAKT_ASSIGN_OR_RETURN(layer.attention_out, matrix(prefix + "self_attn.o_proj.weight", hidden,
-                                                      config_.heads * config_.head_size));
+    TAKT_ASSIGN_OR_RETURN(layer.attention_out, to_hidden(prefix + "self_attn.o_proj.weight", queries_));
     TAKT_ASSIGN_OR_RETURN(layer.mlp_norm, gain(prefix + "post_attention_layernorm.weight", hidden));
     TAKT_ASSIGN_OR_RETURN(layer.gate_up, gate_up(prefix + "mlp."));
     TAKT_ASSIGN_OR_RETURN(
-        layer.down, matrix(prefix + "mlp.down_proj.weight", hidden, config_.intermediate_size));
+        layer.down, to_hidden(prefix + "mlp.down_proj.weight", neurons_));
     return {};
   }
 
@@ -97,33 +108,30 @@ class Model::Loader {
     return report(name, elements(values), ops_.pack_vector(values));
   }
 
-  Result<Matrix> matrix(const std::string& name, int32_t rows, int32_t columns) {
-    TAKT_ASSIGN_OR_RETURN(const Tensor values, checkpoint_.matrix(name, rows, columns));
+  Result<Matrix> to_hidden(const std::string& name, const Divided& columns) {
+    const int32_t hidden = config_.hidden_size;
+    TAKT_ASSIGN_OR_RETURN(const Tensor values, checkpoint_.part(name, hidden, columns.whole, {0, hidden}, columns.own));
     return report(name, elements(values), ops_.pack({&values, 1}));
   }
 
   Result<Matrix> table(const std::string& name) {
-    TAKT_ASSIGN_OR_RETURN(const Tensor values, from_hidden(name, config_.vocabulary_size));
+    TAKT_ASSIGN_OR_RETURN(const Tensor values, from_hidden(name, tokens_));
     return report(name, elements(values), ops_.pack_table(values));
   }
 
   Result<Matrix> qkv(const std::string& prefix) {
-    const int32_t q_rows = config_.heads * config_.head_size;
-    const int32_t kv_rows = config_.kv_heads * config_.head_size;
-    TAKT_ASSIGN_OR_RETURN(const Tensor q, from_hidden(prefix + "q_proj.weight", q_rows));
-    TAKT_ASSIGN_OR_RETURN(const Tensor k, from_hidden(prefix + "k_proj.weight", kv_rows));
-    TAKT_ASSIGN_OR_RETURN(const Tensor v, from_hidden(prefix + "v_proj.weight", kv_rows));
+    TAKT_ASSIGN_OR_RETURN(const Tensor q, from_hidden(prefix + "q_proj.weight", queries_));
+    TAKT_ASSIGN_OR_RETURN(const Tensor k, from_hidden(prefix + "k_proj.weight", keys_));
+    TAKT_ASSIGN_OR_RETURN(const Tensor v, from_hidden(prefix + "v_proj.weight", keys_));
     return report(prefix + "{q,k,v}_proj.weight", elements(q) + elements(k) + elements(v),
                   ops_.pack(std::array{q, k, v}));
   }
 
   Result<Vector> qkv_bias(const std::string& prefix) {
     if (!config_.qkv_bias) return Vector{};
-    const int32_t q_size = config_.heads * config_.head_size;
-    const int32_t kv_size = config_.kv_heads * config_.head_size;
-    TAKT_ASSIGN_OR_RETURN(const Tensor q, checkpoint_.vector(prefix + "q_proj.bias", q_size));
-    TAKT_ASSIGN_OR_RETURN(const Tensor k, checkpoint_.vector(prefix + "k_proj.bias", kv_size));
-    TAKT_ASSIGN_OR_RETURN(const Tensor v, checkpoint_.vector(prefix + "v_proj.bias", kv_size));
+    TAKT_ASSIGN_OR_RETURN(const Tensor q, own_bias(prefix + "q_proj.bias", queries_));
+    TAKT_ASSIGN_OR_RETURN(const Tensor k, own_bias(prefix + "k_proj.bias", keys_));
+    TAKT_ASSIGN_OR_RETURN(const Tensor v, own_bias(prefix + "v_proj.bias", keys_));
     const Tensor bias = joined(std::array{q, k, v});
     return report(prefix + "{q,k,v}_proj.bias", elements(bias), ops_.pack_vector(bias));
   }
@@ -137,15 +145,20 @@ class Model::Loader {
   }
 
   Result<Matrix> gate_up(const std::string& prefix) {
-    const int32_t rows = config_.intermediate_size;
-    TAKT_ASSIGN_OR_RETURN(const Tensor gate, from_hidden(prefix + "gate_proj.weight", rows));
-    TAKT_ASSIGN_OR_RETURN(const Tensor up, from_hidden(prefix + "up_proj.weight", rows));
+    TAKT_ASSIGN_OR_RETURN(const Tensor gate, from_hidden(prefix + "gate_proj.weight", neurons_));
+    TAKT_ASSIGN_OR_RETURN(const Tensor up, from_hidden(prefix + "up_proj.weight", neurons_));
     return report(prefix + "{gate,up}_proj.weight", elements(gate) + elements(up),
                   ops_.pack_gated(gate, up));
   }
 
-  Result<Tensor> from_hidden(const std::string& name, int32_t rows) {
-    return checkpoint_.matrix(name, rows, config_.hidden_size);
+  Result<Tensor> from_hidden(const std::string& name, const Divided& rows) {
+    const int32_t hidden = config_.hidden_size;
+    return checkpoint_.part(name, rows.whole, hidden, rows.own, {0, hidden});
+  }
+
+  Result<Tensor> own_bias(const std::string& name, const Divided& size) {
+    TAKT_ASSIGN_OR_RETURN(const Tensor whole, checkpoint_.vector(name, size.whole));
+    return whole.part({0, 1}, size.own);
   }
 
   template <typename Handle>
@@ -163,22 +176,28 @@ class Model::Loader {
   Checkpoint& checkpoint_;
   Ops& ops_;
   const Progress& progress_;
+  Shard shard_;
+  Divided queries_;
+  Divided keys_;  // and values
+  Divided neurons_;
+  Divided tokens_;
   int64_t done_weights_ = 0;
   int64_t total_weights_ = 0;
 };
 
 Result<std::unique_ptr<Model>> Model::load(const ModelConfig& config, Checkpoint& checkpoint,
-                                           Ops& ops, const Progress& progress) {
-  std::unique_ptr<Model> model(new Model(ops));
-  TAKT_RETURN_IF_ERROR(Loader(config, checkpoint, ops, progress).load(*model));
+                                           Ops& ops, const Progress& progress, const Shard& shard) {
+  std::unique_ptr<Model> model(new Model(ops, shard));
+  TAKT_RETURN_IF_ERROR(Loader(config, checkpoint, ops, progress, shard).load(*model));
   TAKT_RETURN_IF_ERROR(model->allocate_buffers(config));
   return model;
 }
 
 Status Model::allocate_buffers(const ModelConfig& config) {
   const int32_t hidden = config.hidden_size;
-  const int32_t queries = config.heads * config.head_size;
-  const int32_t keys = config.kv_heads * config.head_size;
+  const ModelConfig own = shard_of(config, shard_);
+  const int32_t queries = own.heads * config.head_size;
+  const int32_t keys = own.kv_heads * config.head_size;
   const auto working = [this](Rows rows, int32_t width) {
     return ops_.allocate(rows, width, Precision::kWorking);
   };
@@ -188,10 +207,13 @@ Status Model::allocate_buffers(const ModelConfig& config) {
   TAKT_ASSIGN_OR_RETURN(normed_, working(Rows::kTokens, hidden));
   TAKT_ASSIGN_OR_RETURN(qkv_, working(Rows::kTokens, queries + (2 * keys)));
   TAKT_ASSIGN_OR_RETURN(attended_, working(Rows::kTokens, queries));
-  TAKT_ASSIGN_OR_RETURN(gated_, working(Rows::kTokens, config.intermediate_size));
+  TAKT_ASSIGN_OR_RETURN(gated_, working(Rows::kTokens, own.intermediate_size));
   TAKT_ASSIGN_OR_RETURN(selected_, working(Rows::kSamples, hidden));
   TAKT_ASSIGN_OR_RETURN(logits_,
                         ops_.allocate(Rows::kSamples, config.vocabulary_size, Precision::kFull));
+  own_logits_ = logits_;
+  if (shard_.ranks == 1) return {};
+  TAKT_ASSIGN_OR_RETURN(own_logits_, ops_.allocate(Rows::kSamples, own.vocabulary_size, Precision::kFull));
   return {};
 }
 

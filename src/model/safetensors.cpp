@@ -183,11 +183,17 @@ class Safetensors : public Checkpoint {
   bool stores(const std::string& name) const override { return entries_.contains(name); }
 
   Result<Tensor> matrix(const std::string& name, int32_t rows, int32_t columns) override {
-    TAKT_ASSIGN_OR_RETURN(Tensor tensor, map(name, {rows, columns}));
+    return part(name, rows, columns, {0, rows}, {0, columns});
+  }
+
+  Result<Tensor> part(const std::string& name, int32_t rows, int32_t columns, Extent some_rows,
+                      Extent some_columns) override {
+    const bool all_needed = some_rows.count == rows && some_columns.count == columns;
+    TAKT_ASSIGN_OR_RETURN(Tensor tensor, map(name, {rows, columns}, all_needed));
     if (tensor.type == DataType::kFp8) {
       TAKT_ASSIGN_OR_RETURN(tensor.scales, scales_of(name, tensor));
     }
-    return tensor;
+    return tensor.part(some_rows, some_columns);
   }
 
   Result<Tensor> vector(const std::string& name, int32_t size) override {
@@ -238,7 +244,7 @@ class Safetensors : public Checkpoint {
     return std::make_shared<const TensorScales>(*std::move(scales));
   }
 
-  Result<Tensor> map(const std::string& name, const std::vector<int64_t>& shape) {
+  Result<Tensor> map(const std::string& name, const std::vector<int64_t>& shape, bool all_needed = true) {
     const auto found = entries_.find(name);
     if (found == entries_.end()) return missing(name);
     Entry& entry = found->second;
@@ -251,7 +257,7 @@ class Safetensors : public Checkpoint {
     Tensor tensor{.type = entry.type,
                   .rows = shape.size() == 2 ? static_cast<int32_t>(shape.front()) : 1,
                   .columns = shape.empty() ? 1 : static_cast<int32_t>(shape.back())};
-    TAKT_ASSIGN_OR_RETURN(tensor.data, file.map(entry.begin, entry.end - entry.begin));
+    TAKT_ASSIGN_OR_RETURN(tensor.data, file.map(entry.begin, entry.end - entry.begin, all_needed));
     entry.used = true;
     return tensor;
   }

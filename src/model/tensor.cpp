@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstring>
 #include <limits>
+#include <numeric>
 #include <type_traits>
 
 #include "takt/core/check.h"
@@ -104,7 +105,47 @@ void read_as(const Tensor& tensor, int64_t first, std::span<To> out) {
   }
 }
 
+// A part that starts inside a block, and ends in another, needs smaller blocks.
+int32_t block_within(int32_t block, Extent part) {
+  const bool in_one = part.first / block == (part.end() - 1) / block;
+  return in_one ? std::max(part.count, block) : std::gcd(block, part.first);
+}
+
+std::shared_ptr<const TensorScales> scales_of_part(const TensorScales& all, Extent rows,
+                                                   Extent columns) {
+  TensorScales part{.block_rows = block_within(all.block_rows, rows),
+                    .block_columns = block_within(all.block_columns, columns)};
+  part.blocks_across = (columns.count + part.block_columns - 1) / part.block_columns;
+  for (int32_t row = rows.first; row < rows.end(); row += part.block_rows) {
+    for (int32_t column = columns.first; column < columns.end(); column += part.block_columns) {
+      part.values.push_back(all.at(row, column));
+    }
+  }
+  return std::make_shared<const TensorScales>(std::move(part));
+}
+
 }  // namespace
+
+Tensor Tensor::part(Extent some_rows, Extent some_columns) const {
+  TAKT_CHECK(some_rows.first >= 0 && some_rows.count > 0 && some_rows.end() <= rows);
+  TAKT_CHECK(some_columns.first >= 0 && some_columns.count > 0 && some_columns.end() <= columns);
+  if (some_rows.count == rows && some_columns.count == columns) return *this;
+  const auto start_of = [&](int64_t row) {
+    return data.get() + ((((some_rows.first + row) * columns) + some_columns.first) * element_bytes(type));
+  };
+  Tensor part{.type = type, .rows = some_rows.count, .columns = some_columns.count, .data = {data, start_of(0)}};
+  if (scales) part.scales = scales_of_part(*scales, some_rows, some_columns);
+  if (part.columns == columns) return part;
+
+  const int64_t row_bytes = int64_t{part.columns} * element_bytes(type);
+  const auto copy = std::make_shared<std::vector<std::byte>>();
+  copy->reserve(part.rows * row_bytes);
+  for (int32_t row = 0; row < part.rows; ++row) {
+    copy->insert(copy->end(), start_of(row), start_of(row) + row_bytes);
+  }
+  part.data = {copy, copy->data()};
+  return part;
+}
 
 void Tensor::read(int64_t first, std::span<Bf16> out) const { read_as(*this, first, out); }
 

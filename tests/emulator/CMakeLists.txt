@@ -1,4 +1,4 @@
-# The emulator: stand-ins for libcudart.so.13 and libcublas.so.13 in <build>/emulator.
+# The emulator: stand-ins for libcudart.so.13, libcublas.so.13 and libnccl.so.2 in <build>/emulator.
 
 # stand_in(TARGET NAME EXPORTS sources...) makes libNAME.so.13, with the real symbol versions.
 function(stand_in target name exports)
@@ -43,6 +43,18 @@ stand_in(takt_emulator_cublas cublas cublas/exports.map cublas/api.cpp cublas/re
 target_link_libraries(takt_emulator_cublas PRIVATE takt_emulator_runtime)
 
 add_custom_target(takt_emulator ALL DEPENDS takt_emulator_runtime takt_emulator_cublas)
+
+# It is built on the real header, which checks the back end's own declarations of NCCL.
+find_path(TAKT_NCCL_HEADERS nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+if(TAKT_NCCL_HEADERS)
+  stand_in(takt_emulator_nccl nccl nccl/exports.map nccl/api.cpp nccl/meeting.cpp)
+  set_target_properties(takt_emulator_nccl PROPERTIES SUFFIX .so.2)
+  target_include_directories(takt_emulator_nccl SYSTEM PRIVATE ${TAKT_NCCL_HEADERS})
+  target_link_libraries(takt_emulator_nccl PRIVATE takt_emulator_runtime)
+  add_dependencies(takt_emulator takt_emulator_nccl)
+else()
+  message(WARNING "There is no nccl.h, so the tests of tensor parallelism are left out")
+endif()
 
 add_subdirectory(checks)
 add_subdirectory(hazards)

@@ -54,4 +54,13 @@ Result<GenerationDefaults> read_generation_defaults(const std::filesystem::path&
 // The model's shapes. The caller sets block_size, max_tokens, max_sequences and max_positions.
 OpsConfig ops_config(const ModelConfig& config);
 
+// The same for one rank, of a number that check_ranks() takes.
+OpsConfig shard_of(OpsConfig whole, const Shard& shard);
+
+// The shapes of a rank's weights, as if they were a model.
+ModelConfig shard_of(ModelConfig config, const Shard& shard);
+
+// Refuses a tensor-parallel size that does not divide the model, naming those that do.
+Status check_ranks(const ModelConfig& config, int32_t ranks);
+
 }  // namespace takt

@@ -16,9 +16,9 @@ namespace takt {
 class Model : public Backend {
  public:
   // Packs the weights and allocates the buffers; the caller then allocates the cache. `ops` must
-  // outlive the model, and `checkpoint` need not.
+  // outlive the model, and `checkpoint` need not. `shard` is that of the Ops.
   static Result<std::unique_ptr<Model>> load(const ModelConfig& config, Checkpoint& checkpoint,
-                                             Ops& ops, const Progress& progress);
+                                             Ops& ops, const Progress& progress, const Shard& shard = {});
 
   // Once the cache is allocated, lets the device record the pass, which makes small steps cheaper.
   Status record_pass();
@@ -45,20 +45,23 @@ class Model : public Backend {
     Matrix down;
   };
 
-  explicit Model(Ops& ops) : ops_(ops) {}
+  Model(Ops& ops, const Shard& shard) : ops_(ops), shard_(shard) {}
 
   Status allocate_buffers(const ModelConfig& config);
   void forward_and_sample();
   void forward();
   void run_layer(int32_t index);
+  void sum_over_ranks(const Buffer& buffer);
 
   Ops& ops_;
+  Shard shard_;
 
   Matrix embedding_;
   std::vector<Layer> layers_;
   Vector final_norm_;
   Matrix head_;
 
+  // Heads and the intermediate size are the rank's.
   Buffer residual_;  // [tokens, hidden]
   Buffer delta_;     // [tokens, hidden]: a sublayer's output, until the next norm adds it in
   Buffer normed_;    // [tokens, hidden]
@@ -67,6 +70,7 @@ class Model : public Backend {
   Buffer gated_;     // [tokens, intermediate]
   Buffer selected_;  // [samples, hidden]
   Buffer logits_;    // [samples, vocabulary]
+  Buffer own_logits_;  // [samples, the rank's rows of the head]; logits_ itself on a single device
 };
 
 }  // namespace takt

@@ -9,6 +9,7 @@
 #include "takt/core/backend.h"
 #include "takt/core/status.h"
 #include "takt/core/step.h"
+#include "takt/model/shard.h"
 #include "takt/model/tensor.h"
 
 namespace takt {
@@ -30,6 +31,8 @@ struct OpsConfig {
   int32_t max_tokens = 0;     // in a step
   int32_t max_sequences = 0;  // segments in a step, and samples
   int32_t max_positions = 0;  // in a sequence
+
+  Shard shard;  // the heads above are this rank's, and the vocabulary is the whole
 };
 
 // Handles to memory that the Ops owns, in a layout of its own.
@@ -107,7 +110,8 @@ class Ops {
 
   // ---- Ops. They never allocate or wait, and act on as many rows as the step has (maybe none).
 
-  // residual[row] = table[the row's token]. `residual` is kFull; `table` is any pack() result.
+  // residual[row] = table[the row's token]. `residual` is kFull; `table` is any pack() result,
+  // of the shard's table_rows(). A token that is not among its own_tokens() gives zeros.
   virtual void embed(const Matrix& table, const Buffer& residual) = 0;
   // residual += *delta, unless delta is null; then out = RMSNorm(residual) * weight.
   virtual void add_norm(const Buffer* delta, const Buffer& residual, const Vector& weight,
@@ -126,6 +130,14 @@ class Ops {
   virtual void select_samples(const Buffer& in, const Buffer& out) = 0;
   // Draws the step's samples as Sampling describes. May overwrite `logits`, which is kFull.
   virtual void sample(const Buffer& logits) = 0;
+
+  // ---- Collectives. Only a device that takes several ranks has them, and every rank calls the same
+  // ones in the same order.
+
+  // Each rank's buffer becomes the sum of them all.
+  virtual void all_reduce(const Buffer& /*buffer*/) { TAKT_CHECK(false); }
+  // `part` has the logits of the shard's table_rows(), and `whole` gets those of every rank.
+  virtual void all_gather(const Buffer& /*part*/, const Buffer& /*whole*/) { TAKT_CHECK(false); }
 
   // ---- Inspection, with no step in flight: whole rows from the first on, as float32.
 

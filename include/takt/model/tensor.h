@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "takt/core/bf16.h"
+#include "takt/model/shard.h"
 
 namespace takt {
 
@@ -44,6 +45,9 @@ struct Tensor {
   // Fill `out` with the elements from index `first` on, scaled. Safe to call from several threads.
   void read(int64_t first, std::span<Bf16> out) const;
   void read(int64_t first, std::span<float> out) const;
+
+  // Reads no element outside the part. Whole rows share this tensor's storage; others are copied.
+  Tensor part(Extent some_rows, Extent some_columns) const;
 };
 
 }  // namespace takt

@@ -3,5 +3,6 @@ takt_module(backend_cuda
           gemm.cpp gemm_table.cpp inspect.cpp attention_kernels.cpp tensor_map.cpp
           step_queue.cpp weight_store.cpp wgmma_gemm.cpp
           child_process.cpp probe.cpp self_check.cpp step_graphs.cpp verdict.cpp
+          collectives.cpp gpu_group.cpp kv_pool.cpp
   PUBLIC takt_model
   PRIVATE takt_kernels_cuda ${CMAKE_DL_LIBS})

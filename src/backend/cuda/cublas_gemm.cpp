@@ -1,9 +1,9 @@
 #include <cublas_v2.h>
-#include <dlfcn.h>
 
 #include "kernels/cuda/row_kernels.h"
 #include "src/backend/cuda/device.h"
 #include "src/backend/cuda/gemm.h"
+#include "src/backend/cuda/library.h"
 
 namespace takt::cuda {
 namespace {
@@ -28,30 +28,16 @@ struct Cublas {
   GemmFunction gemm = nullptr;
 };
 
-template <typename Function>
-Status bind(void* library, const char* name, Function& function) {
-  function = reinterpret_cast<Function>(dlsym(library, name));
-  return function != nullptr ? Status() : unavailable(std::string("cuBLAS has no ") + name);
-}
-
-// The library stays loaded: it registers kernels and exit handlers with the runtime.
 Result<Cublas> load_cublas() {
-  const std::string file = "libcublas.so." + std::to_string(CUBLAS_VER_MAJOR);
-  void* library = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) {
-    // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps a message for each thread
-    const std::string cause = dlerror();
-    return unavailable("cannot load cuBLAS (" + cause +
-                       "): install it, or add its folder to LD_LIBRARY_PATH");
-  }
+  TAKT_ASSIGN_OR_RETURN(const Library library, Library::load("cuBLAS", "libcublas.so." + std::to_string(CUBLAS_VER_MAJOR)));
   Cublas cublas;
-  TAKT_RETURN_IF_ERROR(bind(library, "cublasCreate_v2", cublas.create));
-  TAKT_RETURN_IF_ERROR(bind(library, "cublasDestroy_v2", cublas.destroy));
-  TAKT_RETURN_IF_ERROR(bind(library, "cublasSetStream_v2", cublas.set_stream));
-  TAKT_RETURN_IF_ERROR(bind(library, "cublasSetWorkspace_v2", cublas.set_workspace));
-  TAKT_RETURN_IF_ERROR(bind(library, "cublasSetMathMode", cublas.set_math_mode));
-  TAKT_RETURN_IF_ERROR(bind(library, "cublasGetStatusString", cublas.status_string));
-  TAKT_RETURN_IF_ERROR(bind(library, "cublasGemmEx", cublas.gemm));
+  TAKT_RETURN_IF_ERROR(library.bind("cublasCreate_v2", cublas.create));
+  TAKT_RETURN_IF_ERROR(library.bind("cublasDestroy_v2", cublas.destroy));
+  TAKT_RETURN_IF_ERROR(library.bind("cublasSetStream_v2", cublas.set_stream));
+  TAKT_RETURN_IF_ERROR(library.bind("cublasSetWorkspace_v2", cublas.set_workspace));
+  TAKT_RETURN_IF_ERROR(library.bind("cublasSetMathMode", cublas.set_math_mode));
+  TAKT_RETURN_IF_ERROR(library.bind("cublasGetStatusString", cublas.status_string));
+  TAKT_RETURN_IF_ERROR(library.bind("cublasGemmEx", cublas.gemm));
   return cublas;
 }
 

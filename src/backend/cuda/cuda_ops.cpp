@@ -1,8 +1,6 @@
 #include "takt/backend/cuda/cuda_ops.h"
 
 #include <algorithm>
-#include <bit>
-#include <limits>
 #include <utility>
 
 #include "kernels/cuda/gemm.h"
@@ -11,9 +9,11 @@
 #include "src/backend/cuda/attention_kernels.h"
 #include "src/backend/cuda/attention_plan.h"
 #include "src/backend/cuda/bounds.h"
+#include "src/backend/cuda/collectives.h"
 #include "src/backend/cuda/device.h"
 #include "src/backend/cuda/gemm.h"
 #include "src/backend/cuda/inspect.h"
+#include "src/backend/cuda/kv_pool.h"
 #include "src/backend/cuda/step_graphs.h"
 #include "src/backend/cuda/step_queue.h"
 #include "src/backend/cuda/weight_store.h"
@@ -43,14 +43,15 @@ class CudaOps final : public Ops {
       : config_(config),
         options_(std::move(options)),
         device_(std::move(device)),
-        planner_(config, options_, device_.capability) {}
+        planner_(config, options_, device_.capability),
+ cache_(config, options_.fp8_cache) {}
 
   // Steps may still be running on the memory that the members are about to free.
   ~CudaOps() override {
     if (stream_) static_cast<void>(synchronise(stream()));
   }
 
-  Status initialise() {
+  Status initialise(std::shared_ptr<GpuGroup> group) {
     TAKT_ASSIGN_OR_RETURN(memory_at_start_, query_memory());
     TAKT_ASSIGN_OR_RETURN(stream_, make_stream());
     TAKT_ASSIGN_OR_RETURN(gemm_, make_gemm(options_, device_, stream()));
@@ -64,6 +65,7 @@ class CudaOps final : public Ops {
     TAKT_ASSIGN_OR_RETURN(frequencies_, allocate_device(bytes, "RoPE"));
     TAKT_RETURN_IF_ERROR(
         upload_async(frequencies_.get(), config_.rope_frequencies.data(), bytes, stream()));
+    if (config_.shard.ranks > 1) TAKT_RETURN_IF_ERROR(collectives_.initialise(std::move(group), config_, stream()));
     return synchronise(stream());
   }
 
@@ -106,10 +108,7 @@ class CudaOps final : public Ops {
     return buffer;
   }
 
-  int64_t cache_bytes_per_block() const override {
-    return (int64_t{2} * config_.layers * plane_block_bytes()) +
-           (config_.block_size * int64_t{sizeof(TokenId)});
-  }
+  int64_t cache_bytes_per_block() const override { return cache_.block_bytes(); }
 
   Result<int64_t> default_cache_bytes() override {
     TAKT_ASSIGN_OR_RETURN(const MemoryInfo now, query_memory());
@@ -117,17 +116,11 @@ class CudaOps final : public Ops {
   }
 
   Status allocate_cache(int32_t blocks) override {
-    TAKT_CHECK(blocks > 0 && cache_blocks_ == 0);
-    const int64_t slots = int64_t{blocks} * config_.block_size;
-    if (slots > std::numeric_limits<int32_t>::max()) {
-      return invalid_argument("a KV cache of " + std::to_string(slots) +
-                              " tokens is more than the 2^31 - 1 that CUDA takes");
-    }
-    TAKT_ASSIGN_OR_RETURN(cache_,
-                          allocate_device(blocks * cache_bytes_per_block(), "the KV cache"));
-    cache_blocks_ = blocks;
+    TAKT_RETURN_IF_ERROR(cache_.allocate(blocks));
     return synchronise(stream());  // a fault in loading the weights belongs to set-up
   }
+
+  BlockStore* block_store() override { return &cache_; }
 
   int depth() const override { return StepQueue::kDepth; }
 
@@ -137,7 +130,7 @@ class CudaOps final : public Ops {
 
   // After a failure there are no graphs, and steps run all the same.
   Status record(const std::function<void()>& pass) override {
-    TAKT_CHECK(cache_blocks_ > 0 && steps_.empty() && fault_.ok());
+    TAKT_CHECK(cache_.blocks() > 0 && steps_.empty() && fault_.ok());
     planner_.plan({});
     StepGraphs graphs;
     for (const int32_t tokens : graph_sizes(config_.max_tokens)) {
@@ -162,12 +155,15 @@ class CudaOps final : public Ops {
   Status collect(StepResult& result) override { return steps_.collect(result); }
 
   void embed(const Matrix& table, const Buffer& residual) override {
-    TAKT_CHECK(table.inputs == residual.width && table.outputs >= config_.vocabulary_size);
+    const Extent rows = config_.shard.table_rows(config_.vocabulary_size);
+    TAKT_CHECK(table.inputs == residual.width && table.outputs >= rows.count);
     TAKT_CHECK(!weights_of(table).is_fp8());
     if (!has_work(residual)) return;
-    note(check(
-        gather_rows(weights_of(table).bf16_rows(), step_.tokens, step_rows(residual), stream()),
-        "the embedding kernel"));
+    const Extent tokens = config_.shard.own_tokens(config_.vocabulary_size);
+    RowsView own = weights_of(table).bf16_rows();
+    own.data = own.at<uint16_t>(tokens.first - rows.first, 0);
+    own.count = tokens.count;
+    note(check(gather_rows(own, step_.tokens, step_rows(residual), stream(), tokens.first), "the embedding kernel"));
   }
 
   void add_norm(const Buffer* delta, const Buffer& residual, const Vector& weight,
@@ -204,7 +200,7 @@ class CudaOps final : public Ops {
     if (!has_work(qkv)) return;
     gemm_->forget_norm();
     const RotateArguments arguments{.qkv = step_rows(qkv),
-                                    .cache = layer_cache(layer),
+                                    .cache = cache_.layer(layer),
                                     .heads = config_.heads,
                                     .scale = config_.rope_scale,
                                     .frequencies = as<float>(frequencies_),
@@ -221,7 +217,7 @@ class CudaOps final : public Ops {
     check_heads(out, config_.heads);
     if (!has_work(out)) return;
     gemm_->forget_norm();
-    note(attention_.attend(step_rows(qkv), layer_cache(layer), step_, step_rows(out)));
+    note(attention_.attend(step_rows(qkv), cache_.layer(layer), step_, step_rows(out)));
   }
 
   void select_samples(const Buffer& in, const Buffer& out) override {
@@ -242,10 +238,18 @@ class CudaOps final : public Ops {
                                     .segments = step_.segments,
                                     .blocks = step_.blocks,
                                     .biases = step_.biases,
-                                    .slot_tokens = slot_tokens(),
-                                    .block_shift = block_shift(),
+                                    .slot_tokens = cache_.slot_tokens(),
+                                    .block_shift = cache_.block_shift(),
                                     .results = step_.results};
     note(check(cuda::sample(arguments, stream()), "the sampling kernel"));
+  }
+
+  void all_reduce(const Buffer& buffer) override {
+    if (has_work(buffer)) note(collectives_.all_reduce(step_rows(buffer)));
+  }
+
+  void all_gather(const Buffer& part, const Buffer& whole) override {
+    if (has_work(whole)) note(collectives_.all_gather(step_rows(part), step_rows(whole)));
   }
 
   Status read(const Buffer& buffer, std::span<float> values) override {
@@ -269,7 +273,7 @@ class CudaOps final : public Ops {
   }
 
   void run_step(const Step& step, const std::function<void()>& pass, const StepGraphs& graphs) {
-    check_step(step, config_, cache_blocks_);
+    check_step(step, config_, cache_.blocks());
     const std::span<const AttentionItem> items = planner_.plan(step.segments);
     const StepSize size{.tokens = static_cast<int32_t>(step.tokens.size()),
                         .samples = static_cast<int32_t>(step.samples.size()),
@@ -296,7 +300,7 @@ class CudaOps final : public Ops {
                                           .tokens = step_.tokens,
                                           .slots = step_.slots,
                                           .previous = step_.results,
-                                          .slot_tokens = slot_tokens()};
+                                          .slot_tokens = cache_.slot_tokens()};
     note(check(record_tokens(arguments, stream()), "the kernel that records tokens"));
   }
 
@@ -338,39 +342,12 @@ class CudaOps final : public Ops {
             .is_float = true};
   }
 
-  int32_t block_shift() const {
-    return std::countr_zero(static_cast<uint32_t>(config_.block_size));
-  }
-
-  int64_t plane_block_bytes() const {
-    const int64_t element_bytes = options_.fp8_cache ? 1 : 2;
-    return element_bytes * config_.kv_heads * config_.block_size * config_.head_size;
-  }
-
-  // The pool holds each layer's keys and then its values, and after the last layer the token ids.
-  std::byte* cache_plane(int32_t index) const {
-    return as<std::byte>(cache_) + (plane_block_bytes() * cache_blocks_ * index);
-  }
-
-  TokenId* slot_tokens() const {
-    return reinterpret_cast<TokenId*>(cache_plane(2 * config_.layers));
-  }
-
-  KvCache layer_cache(int32_t layer) const {
-    TAKT_CHECK(layer >= 0 && layer < config_.layers);
-    return {.keys = cache_plane(2 * layer),
-            .values = cache_plane((2 * layer) + 1),
-            .kv_heads = config_.kv_heads,
-            .head_size = config_.head_size,
-            .block_shift = block_shift(),
-            .is_fp8 = options_.fp8_cache};
-  }
-
   OpsConfig config_;
   CudaOptions options_;
   DeviceInfo device_;
   MemoryInfo memory_at_start_;
   StreamHandle stream_;
+  Collectives collectives_;  // before the graphs, so that the communicators outlive them
   std::unique_ptr<Gemm> gemm_;
   WeightStore weights_;
   AttentionPlanner planner_;
@@ -381,8 +358,7 @@ class CudaOps final : public Ops {
   std::vector<DeviceMemory> buffers_;
   DeviceMemory frequencies_;
   DeviceMemory sample_scratch_;
-  DeviceMemory cache_;
-  int32_t cache_blocks_ = 0;
+  KvPool cache_;
 
   DeviceStep step_;  // the one being launched
   Status fault_;
@@ -396,17 +372,18 @@ Result<std::string> find_cuda_device() {
   return device.name;
 }
 
-Result<std::unique_ptr<Ops>> make_cuda_ops(const OpsConfig& config, const CudaOptions& options) {
+Result<std::unique_ptr<Ops>> make_cuda_ops(const OpsConfig& config, const CudaOptions& options, std::shared_ptr<GpuGroup> group) {
   const bool is_share = options.memory_utilization > 0 && options.memory_utilization <= 1;
   if (!is_share) return invalid_argument("gpu-memory-utilization must be above 0 and at most 1");
   TAKT_RETURN_IF_ERROR(cuda::check_config(config));
-  TAKT_ASSIGN_OR_RETURN(cuda::DeviceInfo device, cuda::query_device());
+  TAKT_ASSIGN_OR_RETURN(cuda::DeviceInfo device, cuda::query_device(config.shard.rank));
+  if (group) TAKT_RETURN_IF_ERROR(cuda::check(cudaSetDevice(config.shard.rank), "cudaSetDevice"));
   if (options.fp8_cache && device.capability < 90) {
     return invalid_argument("kv-cache-dtype: fp8 needs a GPU of sm_90 or later, and " +
                             device.name + " is sm_" + std::to_string(device.capability));
   }
   auto ops = std::make_unique<cuda::CudaOps>(config, options, std::move(device));
-  TAKT_RETURN_IF_ERROR(ops->initialise());
+  TAKT_RETURN_IF_ERROR(ops->initialise(std::move(group)));
   return ops;
 }
 

@@ -26,7 +26,7 @@ Status check(cudaError_t error, std::string_view what) {
                         cudaGetErrorName(error) + ")");
 }
 
-Result<DeviceInfo> query_device() {
+Result<DeviceInfo> query_device(int32_t ordinal) {
   int count = 0;
   const cudaError_t error = cudaGetDeviceCount(&count);
   if (error == cudaErrorInsufficientDriver) return explain_insufficient_driver();
@@ -36,10 +36,11 @@ Result<DeviceInfo> query_device() {
   if (error != cudaSuccess) return unavailable(check(error, "cudaGetDeviceCount").message());
 
   cudaDeviceProp properties{};
-  TAKT_RETURN_IF_ERROR(check(cudaGetDeviceProperties(&properties, 0), "cudaGetDeviceProperties"));
+  TAKT_RETURN_IF_ERROR(check(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties"));
   DeviceInfo info{.name = properties.name,
                   .capability = (10 * properties.major) + properties.minor,
-                  .multiprocessors = properties.multiProcessorCount};
+                  .multiprocessors = properties.multiProcessorCount,
+.visible = count};
   if (info.capability < kMinimumCapability) {
     return unavailable(info.name + " is sm_" + std::to_string(info.capability) + ", and sm_" +
                        std::to_string(kMinimumCapability) + " or later is needed");

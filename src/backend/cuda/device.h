@@ -18,16 +18,17 @@ Status check(cudaError_t error, std::string_view what);
 // sm_90a code runs on no other architecture, not even a later one.
 inline constexpr int32_t kHopperCapability = 90;
 
-// The first visible GPU.
 struct DeviceInfo {
   std::string name;
   int32_t capability = 0;  // 90 for sm_90
   int32_t multiprocessors = 0;
+  int32_t visible = 0;  // how many GPUs there are
 
   bool is_emulated() const { return name.starts_with("Emulated "); }
 };
 
-Result<DeviceInfo> query_device();
+// `ordinal` counts the visible GPUs.
+Result<DeviceInfo> query_device(int32_t ordinal = 0);
 
 struct MemoryInfo {
   int64_t free_bytes = 0;

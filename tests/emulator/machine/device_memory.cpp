@@ -17,6 +17,7 @@ constexpr uint64_t kFirstAddress = uint64_t{1} << 60;
 constexpr int kSlotShift = 40;
 constexpr size_t kSlots = size_t{1} << 20;
 constexpr uint64_t kSlotMiddle = uint64_t{1} << (kSlotShift - 1);
+constexpr uint64_t kDeviceSpacing = kSlotMiddle / 16;
 
 constexpr uint64_t kPageBytes = uint64_t{64} << 10;
 constexpr int16_t kResident = -1;
@@ -51,7 +52,7 @@ uint64_t DeviceMemory::allocate(uint64_t bytes, uint64_t alignment) {
     slot = released_.front();
     released_.pop_front();
   }
-  const uint64_t address = kFirstAddress + (slot << kSlotShift) + kSlotMiddle + alignment;
+  const uint64_t address = kFirstAddress + (slot << kSlotShift) + kSlotMiddle - (ordinal_ * kDeviceSpacing) + alignment;
   allocations_[slot].range = {address, bytes, static_cast<std::byte*>(host)};
   allocations_[slot].pending_fill.assign((bytes + kPageBytes - 1) / kPageBytes, kPoison);
   used_bytes_ += bytes;

@@ -32,7 +32,8 @@ struct Window {
 // address, so the host faults on it and an overrun never reaches a neighbour.
 class DeviceMemory {
  public:
-  explicit DeviceMemory(uint64_t capacity_bytes) : capacity_bytes_(capacity_bytes) {}
+  // Each device has addresses of its own, so that another's lie outside its allocations.
+  explicit DeviceMemory(uint64_t capacity_bytes, int ordinal = 0) : capacity_bytes_(capacity_bytes), ordinal_(ordinal) {}
 
   static bool is_device_address(uint64_t address) { return address >> 60 == 1; }
   // The addresses of one allocation share it.
@@ -70,6 +71,7 @@ class DeviceMemory {
   [[nodiscard]] Window pinned_around(uint64_t address) const;
 
   uint64_t capacity_bytes_;
+  uint64_t ordinal_;
   uint64_t used_bytes_ = 0;
   std::vector<Allocation> allocations_;
   std::deque<size_t> released_;

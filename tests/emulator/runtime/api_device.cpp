@@ -10,7 +10,7 @@ namespace takt::emulator {
 namespace {
 
 void check_ordinal(int device) {
-  if (device != 0) fail(cudaErrorInvalidDevice, "there is no device ", device);
+  if (device < 0 || device >= std::ssize(Device::all())) fail(cudaErrorInvalidDevice, "there is no device ", device);
 }
 
 CUresult encode_tiled(CUtensorMap* out, CUtensorMapDataType type, cuuint32_t rank, void* address,
@@ -48,15 +48,15 @@ cudaError_t cudaRuntimeGetVersion(int* version) {
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
-  return api_call([&](Device&) { output(count) = 1; });
+  return api_call([&](Device& device) { output(count) = device.card.count; });
 }
 
 cudaError_t cudaGetDevice(int* ordinal) {
-  return api_call([&](Device&) { output(ordinal) = 0; });
+  return api_call([&](Device& device) { output(ordinal) = device.ordinal; });
 }
 
 cudaError_t cudaSetDevice(int ordinal) {
-  return api_call([&](Device&) { check_ordinal(ordinal); });
+  return api_call([&](Device&) { check_ordinal(ordinal); Device::current() = Device::all()[ordinal]; });
 }
 
 // The flags say how the host waits, and here it never does.

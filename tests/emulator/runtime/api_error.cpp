@@ -68,7 +68,7 @@ ErrorText text_of(cudaError_t code) {
 
 // It never changes once set, so the pointer stays good after the lock is gone.
 const Fault* fatal_fault() {
-  Device& device = Device::instance();
+  Device& device = (*Device::current());
   const std::scoped_lock lock(device.mutex);
   return device.fatal_fault ? &*device.fatal_fault : nullptr;
 }

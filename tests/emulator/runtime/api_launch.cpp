@@ -67,6 +67,15 @@ void set_max_dynamic_shared(const Card& card, Kernel& kernel, int bytes) {
   kernel.max_dynamic_shared_bytes = static_cast<uint32_t>(bytes);
 }
 
+// The handle of a fat binary is its module on each device.
+template <class Register>
+void register_everywhere(void** modules, const Register& with) {
+  for (Device* device : Device::all()) {
+    const std::scoped_lock lock(device->mutex);
+    with(device->modules, modules[device->ordinal]);
+  }
+}
+
 // The <<<...>>> of launches whose arguments are still being evaluated.
 std::vector<cudaLaunchConfig_t>& pending_configurations() {
   thread_local std::vector<cudaLaunchConfig_t> configurations;
@@ -146,25 +155,21 @@ cudaError_t cudaOccupancyMaxActiveClusters(int* clusters, const void* function,
 // NOLINTBEGIN(bugprone-reserved-identifier): nvcc's generated code calls these names
 
 void** __cudaRegisterFatBinary(void* fat_binary) {
-  Device& device = Device::instance();
-  const std::scoped_lock lock(device.mutex);
-  return static_cast<void**>(device.modules.add_module(fat_binary));
+  auto* handle = new void*[Device::all().size()];
+  register_everywhere(handle, [&](Modules& modules, void*& own) { own = modules.add_module(fat_binary); });
+  return handle;
 }
 
 void __cudaRegisterFunction(void** module, const char* host_stub, char* /*device_function*/,
                             const char* name, int /*thread_limit*/, uint3* /*thread*/,
                             uint3* /*block*/, dim3* /*block_size*/, dim3* /*grid_size*/,
                             int* /*warp_size*/) {
-  api_call([&](Device& device) {
-    device.modules.add_kernel(static_cast<void*>(module), host_stub, name);
-  });
+  register_everywhere(module, [&](Modules& modules, void* own) { modules.add_kernel(own, host_stub, name); });
 }
 
 void __cudaRegisterVar(void** module, char* host_shadow, char* /*device_address*/, const char* name,
                        int /*is_extern*/, size_t /*bytes*/, int /*is_constant*/, int /*global*/) {
-  api_call([&](Device& device) {
-    device.modules.add_variable(static_cast<void*>(module), host_shadow, name);
-  });
+  register_everywhere(module, [&](Modules& modules, void* own) { modules.add_variable(own, host_shadow, name); });
 }
 
 // Modules load on first use and stay for the life of the process.

@@ -35,6 +35,7 @@ Card Card::from_environment() {
       static_cast<uint32_t>(read_setting("TAKT_EMULATOR_SMS", card.multiprocessors, 1, 1024));
   card.memory_bytes =
       read_setting("TAKT_EMULATOR_MEMORY_BYTES", card.memory_bytes, 1, uint64_t{1} << 38);
+  card.count = static_cast<int>(read_setting("TAKT_EMULATOR_GPUS", 1, 1, 8));
   return card;
 }
 

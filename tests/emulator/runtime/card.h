@@ -21,6 +21,7 @@ struct Card {
   int capability = 90;
   uint32_t multiprocessors = 132;
   uint64_t memory_bytes = uint64_t{80} << 30;
+  int count = 1;  // of such cards
 
   // Faults on a bad value in a TAKT_EMULATOR_ variable.
   static Card from_environment();

@@ -20,10 +20,14 @@ constexpr auto kUnsafeCalls = std::to_array<std::string_view>(
      "cudaHostUnregister", "cudaMemcpy", "cudaDeviceSynchronize", "cudaStreamSynchronize",
      "cudaEventSynchronize", "cudaEventQuery"});
 
-Device* create_device() {
+std::vector<Device*>* create_devices() {
   try {
     settings_from_environment();
-    return new Device;
+    auto* devices = new std::vector<Device*>;
+    for (int ordinal = 0; ordinal < Card::from_environment().count; ++ordinal) {
+      devices->push_back(new Device{.ordinal = ordinal});
+    }
+    return devices;
   } catch (const Fault& fault) {
     // An error code here would be read as "no GPU", and the run would quietly test nothing.
     std::fprintf(stderr, "takt emulator: %s\n", fault.what());
@@ -33,10 +37,15 @@ Device* create_device() {
 
 }  // namespace
 
-Device& Device::instance() {
+const std::vector<Device*>& Device::all() {
   // Never destroyed: a program's static destructors may still call the runtime.
-  static Device* const device = create_device();
-  return *device;
+  static const std::vector<Device*>* const devices = create_devices();
+  return *devices;
+}
+
+Device*& Device::current() {
+  thread_local Device* device = all().front();
+  return device;
 }
 
 cudaError_t& last_error() {
@@ -45,7 +54,7 @@ cudaError_t& last_error() {
 }
 
 cudaError_t api_call(const std::function<void(Device&)>& body, std::source_location caller) {
-  Device& device = Device::instance();
+  Device& device = *Device::current();
   const std::scoped_lock lock(device.mutex);
   if (device.fatal_fault) return last_error() = device.fatal_fault->code();
   const std::string name = short_name(caller.function_name());
@@ -63,7 +72,7 @@ cudaError_t api_call(const std::function<void(Device&)>& body, std::source_locat
 
 // For tests: how often the runtime's function of this name has been called, or any if it is null.
 extern "C" uint64_t cudaEmulatorCallCount(const char* name) {
-  Device& device = Device::instance();
+  Device& device = *Device::current();
   const std::scoped_lock lock(device.mutex);
   uint64_t total = 0;
   for (const auto& [called, count] : device.calls) {

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <source_location>
 #include <string>
+#include <vector>
 
 #include "fault.h"
 #include "machine/scheduler.h"
@@ -16,17 +17,20 @@
 
 namespace takt::emulator {
 
-// The one emulated device of a process. A caller holds its mutex for a whole API call, the kernels
-// that the call waits for included.
+// An emulated GPU. A caller holds its mutex for a whole API call, the kernels that the call waits for
+// included. Devices share nothing: not memory, pinned or not, nor streams, nor a kernel's attributes.
 struct Device {
-  static Device& instance();
+  static const std::vector<Device*>& all();
+  // The one that this thread last gave to cudaSetDevice.
+  static Device*& current();
 
+  const int ordinal;
   std::recursive_mutex mutex;
   const Card card = Card::from_environment();
-  DeviceMemory memory{card.memory_bytes};
+  DeviceMemory memory{card.memory_bytes, ordinal};
   Scheduler scheduler{memory};
   Modules modules{card, memory};
-  Streams streams;
+  Streams streams{ordinal};
   Graphs graphs;
   Mutations mutations;
   std::shared_ptr<Tally> tally;  // null unless the program is counting

@@ -52,6 +52,9 @@ struct Event {
 // waits for, so a missing dependency or synchronisation shows as stale data.
 class Streams {
  public:
+  // No two devices have a handle in common.
+  explicit Streams(int ordinal) : handles_(0x1000 + (uintptr_t{1} << 40) * ordinal) {}
+
   cudaStream_t create_stream(bool blocking);
   void destroy_stream(cudaStream_t handle);
   cudaEvent_t create_event(bool timed);
@@ -92,7 +95,7 @@ class Streams {
   std::map<cudaStream_t, std::shared_ptr<Stream>> streams_;
   std::vector<std::shared_ptr<Stream>> destroyed_;  // with work left
   std::map<cudaEvent_t, Event> events_;
-  uintptr_t handles_ = 0x1000;
+  uintptr_t handles_;
   uint64_t tasks_run_ = 0;
   bool broken_ = false;
 };

@@ -28,6 +28,13 @@ struct CudaOptions {
 // The name of the GPU that make_cuda_ops() would use, or why there is none.
 Result<std::string> find_cuda_device();
 
-Result<std::unique_ptr<Ops>> make_cuda_ops(const OpsConfig& config, const CudaOptions& options);
+// The first `ranks` visible GPUs, joined by NCCL.
+class GpuGroup;
+Result<std::shared_ptr<GpuGroup>> make_gpu_group(int32_t ranks);
+
+// With a group, each rank calls this at the same time, on the thread that will use and destroy the
+// result. The group lasts as long as any of them.
+Result<std::unique_ptr<Ops>> make_cuda_ops(const OpsConfig& config, const CudaOptions& options,
+                                           std::shared_ptr<GpuGroup> group = nullptr);
 
 }  // namespace takt
