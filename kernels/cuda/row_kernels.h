@@ -24,8 +24,8 @@ struct RecordTokensArguments {
 
 cudaError_t record_tokens(const RecordTokensArguments& arguments, cudaStream_t stream);
 
-// out[row] = in[indices[row] - first], or zeros if `in` has no such row. This is both the embedding,
-// or a rank's part of it, and the choice of sampled rows.
+// out[row] = in[indices[row] - first], or zeros if `in` has no such row. This is both the
+// embedding, or a rank's part of it, and the choice of sampled rows.
 cudaError_t gather_rows(const RowsView& in, const int32_t* indices, const RowsView& out,
                         cudaStream_t stream, int32_t first = 0);
 

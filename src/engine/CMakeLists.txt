@@ -1,3 +1,3 @@
 takt_module(engine
-  SOURCES engine.cpp inbox.cpp pipeline.cpp
+  SOURCES engine.cpp exports.cpp imports.cpp inbox.cpp pipeline.cpp transfers.cpp
   PUBLIC takt_scheduler Threads::Threads)

@@ -25,4 +25,6 @@ void Engine::reconfigure(const EngineConfig& config) { pipeline_->reconfigure(co
 
 EngineStats Engine::stats() const { return pipeline_->stats(); }
 
+BlockTransfers& Engine::transfers() { return pipeline_->transfers(); }
+
 }  // namespace takt

@@ -67,9 +67,25 @@ void Inbox::close(const Status& reason) {
   changed_.notify_one();
 }
 
-bool Inbox::wait() {
+void Inbox::wake() {
+  const std::scoped_lock lock(mutex_);
+  mail_.woken = true;
+  changed_.notify_one();
+}
+
+bool Inbox::has_work() const {
+  const std::scoped_lock lock(mutex_);
+  return is_busy();
+}
+
+bool Inbox::wait(TimePoint until) {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [this] { return !closed_.ok() || !entries_.empty() || mail_.config; });
+  const auto ready = [this] { return !closed_.ok() || is_busy(); };
+  if (until == kNever) {
+    changed_.wait(lock, ready);
+  } else {
+    changed_.wait_until(lock, until, ready);
+  }
   return closed_.ok();
 }
 

@@ -53,7 +53,8 @@ Result<std::string> ModelFile::read(int64_t offset, int64_t bytes) const {
   return text;
 }
 
-Result<std::shared_ptr<const std::byte>> ModelFile::map(int64_t offset, int64_t bytes, bool all_needed) const {
+Result<std::shared_ptr<const std::byte>> ModelFile::map(int64_t offset, int64_t bytes,
+                                                        bool all_needed) const {
   TAKT_CHECK(offset >= 0 && bytes > 0 && bytes <= size_ - offset);
   const int64_t lead = offset % ::sysconf(_SC_PAGESIZE);
   const auto length = static_cast<size_t>(lead + bytes);

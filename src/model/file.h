@@ -31,7 +31,8 @@ class ModelFile {
   // The range must lie within size(). A mapping may outlive the file, and must not be empty.
   Result<std::string> read(int64_t offset, int64_t bytes) const;
   // Unless `all_needed`, pages are read as they are touched.
-  Result<std::shared_ptr<const std::byte>> map(int64_t offset, int64_t bytes, bool all_needed = true) const;
+  Result<std::shared_ptr<const std::byte>> map(int64_t offset, int64_t bytes,
+                                               bool all_needed = true) const;
 
   Status error(const std::string& problem) const {
     return invalid_argument(path_ + ": " + problem);

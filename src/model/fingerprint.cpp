@@ -38,7 +38,8 @@ struct Weights {
 
 Result<std::string> fingerprint(const ModelConfig& config, Checkpoint& checkpoint) {
   Digest digest;
-  for (const int32_t size : {config.layers, config.heads, config.kv_heads, config.vocabulary_size}) {
+  for (const int32_t size :
+       {config.layers, config.heads, config.kv_heads, config.vocabulary_size}) {
     digest.add(size);
   }
   for (const float frequency : config.rope_frequencies) digest.add(frequency);
@@ -48,20 +49,22 @@ Result<std::string> fingerprint(const ModelConfig& config, Checkpoint& checkpoin
   const int32_t hidden = config.hidden_size;
   const int32_t queries = config.heads * config.head_size;
   const int32_t keys = config.kv_heads * config.head_size;
-  const std::array<Weights, 7> matrices = {{{"self_attn.q_proj.weight", queries, hidden},
-                                            {"self_attn.k_proj.weight", keys, hidden},
-                                            {"self_attn.v_proj.weight", keys, hidden},
-                                            {"self_attn.o_proj.weight", hidden, queries},
-                                            {"mlp.gate_proj.weight", config.intermediate_size, hidden},
-                                            {"mlp.up_proj.weight", config.intermediate_size, hidden},
-                                            {"mlp.down_proj.weight", hidden, config.intermediate_size}}};
+  const std::array<Weights, 7> matrices = {
+      {{"self_attn.q_proj.weight", queries, hidden},
+       {"self_attn.k_proj.weight", keys, hidden},
+       {"self_attn.v_proj.weight", keys, hidden},
+       {"self_attn.o_proj.weight", hidden, queries},
+       {"mlp.gate_proj.weight", config.intermediate_size, hidden},
+       {"mlp.up_proj.weight", config.intermediate_size, hidden},
+       {"mlp.down_proj.weight", hidden, config.intermediate_size}}};
   for (int32_t layer = 0; layer < config.layers; ++layer) {
     const std::string prefix = "model.layers." + std::to_string(layer) + ".";
     for (const char* norm : {"input_layernorm.weight", "post_attention_layernorm.weight"}) {
       TAKT_RETURN_IF_ERROR(digest.add(checkpoint.vector(prefix + norm, hidden)));
     }
     for (const auto& [name, rows, columns] : matrices) {
-      TAKT_RETURN_IF_ERROR(digest.add(checkpoint.part(prefix + name, rows, columns, {rows / 2, 1}, {0, columns})));
+      TAKT_RETURN_IF_ERROR(
+          digest.add(checkpoint.part(prefix + name, rows, columns, {rows / 2, 1}, {0, columns})));
     }
   }
   return std::to_string(digest.bits());

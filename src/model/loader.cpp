@@ -46,9 +46,15 @@ Tensor joined(std::span<const Tensor> parts) {
 // Takes a rank's part of each tensor from the checkpoint and hands it to the device, one at a time.
 class Model::Loader {
  public:
-  Loader(const ModelConfig& config, Checkpoint& checkpoint, Ops& ops, const Progress& progress, const Shard& shard)
-      : config_(config), checkpoint_(checkpoint), ops_(ops), progress_(progress), shard_(shard),
-        queries_(by_head(config.heads)), keys_(by_head(config.kv_heads)),
+  Loader(const ModelConfig& config, Checkpoint& checkpoint, Ops& ops, const Progress& progress,
+         const Shard& shard)
+      : config_(config),
+        checkpoint_(checkpoint),
+        ops_(ops),
+        progress_(progress),
+        shard_(shard),
+        queries_(by_head(config.heads)),
+        keys_(by_head(config.kv_heads)),
         neurons_{config.intermediate_size, shard.neurons(config.intermediate_size)},
         tokens_{config.vocabulary_size, shard.table_rows(config.vocabulary_size)} {}
 
@@ -95,11 +101,11 @@ class Model::Loader {
     TAKT_ASSIGN_OR_RETURN(layer.qkv, qkv(prefix + "self_attn."));
     TAKT_ASSIGN_OR_RETURN(layer.qkv.bias, qkv_bias(prefix + "self_attn."));
     TAKT_ASSIGN_OR_RETURN(layer.head_norms, head_norms(prefix + "self_attn."));
-    TAKT_ASSIGN_OR_RETURN(layer.attention_out, to_hidden(prefix + "self_attn.o_proj.weight", queries_));
+    TAKT_ASSIGN_OR_RETURN(layer.attention_out,
+                          to_hidden(prefix + "self_attn.o_proj.weight", queries_));
     TAKT_ASSIGN_OR_RETURN(layer.mlp_norm, gain(prefix + "post_attention_layernorm.weight", hidden));
     TAKT_ASSIGN_OR_RETURN(layer.gate_up, gate_up(prefix + "mlp."));
-    TAKT_ASSIGN_OR_RETURN(
-        layer.down, to_hidden(prefix + "mlp.down_proj.weight", neurons_));
+    TAKT_ASSIGN_OR_RETURN(layer.down, to_hidden(prefix + "mlp.down_proj.weight", neurons_));
     return {};
   }
 
@@ -110,7 +116,8 @@ class Model::Loader {
 
   Result<Matrix> to_hidden(const std::string& name, const Divided& columns) {
     const int32_t hidden = config_.hidden_size;
-    TAKT_ASSIGN_OR_RETURN(const Tensor values, checkpoint_.part(name, hidden, columns.whole, {0, hidden}, columns.own));
+    TAKT_ASSIGN_OR_RETURN(const Tensor values,
+                          checkpoint_.part(name, hidden, columns.whole, {0, hidden}, columns.own));
     return report(name, elements(values), ops_.pack({&values, 1}));
   }
 
@@ -213,7 +220,8 @@ Status Model::allocate_buffers(const ModelConfig& config) {
                         ops_.allocate(Rows::kSamples, config.vocabulary_size, Precision::kFull));
   own_logits_ = logits_;
   if (shard_.ranks == 1) return {};
-  TAKT_ASSIGN_OR_RETURN(own_logits_, ops_.allocate(Rows::kSamples, own.vocabulary_size, Precision::kFull));
+  TAKT_ASSIGN_OR_RETURN(own_logits_,
+                        ops_.allocate(Rows::kSamples, own.vocabulary_size, Precision::kFull));
   return {};
 }
 

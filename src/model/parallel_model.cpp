@@ -45,7 +45,8 @@ Result<std::vector<T>> ParallelModel::gather(std::function<Result<T>(Rank&)> ask
 }
 
 Result<std::unique_ptr<ParallelModel>> ParallelModel::load(const ModelConfig& config, int32_t ranks,
-                                                           const Sources& sources, const Progress& progress) {
+                                                           const Sources& sources,
+                                                           const Progress& progress) {
   TAKT_RETURN_IF_ERROR(check_ranks(config, ranks));
   std::unique_ptr<ParallelModel> model(new ParallelModel(ranks));
   const auto shared = std::make_shared<SharedProgress>(progress);
@@ -53,7 +54,8 @@ Result<std::unique_ptr<ParallelModel>> ParallelModel::load(const ModelConfig& co
     TAKT_ASSIGN_OR_RETURN(rank.ops, sources.ops(rank.shard));
     TAKT_ASSIGN_OR_RETURN(const auto checkpoint, sources.checkpoint());
     const Progress report = std::bind_front(&SharedProgress::report, shared, rank.shard);
-    TAKT_ASSIGN_OR_RETURN(rank.model, Model::load(config, *checkpoint, *rank.ops, report, rank.shard));
+    TAKT_ASSIGN_OR_RETURN(rank.model,
+                          Model::load(config, *checkpoint, *rank.ops, report, rank.shard));
     return {};
   });
   shared->stop();
@@ -83,7 +85,8 @@ Result<int64_t> ParallelModel::default_cache_bytes() {
 }
 
 Status ParallelModel::allocate_cache(int32_t blocks) {
-  TAKT_RETURN_IF_ERROR(threads_.run([blocks](Rank& rank) { return rank.ops->allocate_cache(blocks); }));
+  TAKT_RETURN_IF_ERROR(
+      threads_.run([blocks](Rank& rank) { return rank.ops->allocate_cache(blocks); }));
   return learn_facts();
 }
 
@@ -107,7 +110,8 @@ Status ParallelModel::collect(StepResult& result) {
   TAKT_ASSIGN_OR_RETURN(std::vector<StepResult> results, gather<StepResult>(ask));
   // Each has gone on with its own tokens, so a difference would corrupt every later one.
   for (const StepResult& other : results) {
-    if (!std::ranges::equal(other.samples, results[0].samples, {}, &SampleResult::token, &SampleResult::token)) {
+    if (!std::ranges::equal(other.samples, results[0].samples, {}, &SampleResult::token,
+                            &SampleResult::token)) {
       return internal_error("the ranks drew different tokens");
     }
   }
@@ -126,7 +130,8 @@ std::string ParallelModel::block_layout() const {
 Status ParallelModel::read_blocks(std::span<const BlockId> blocks, std::span<std::byte> bytes) {
   const int64_t each = first_.block_bytes;
   TAKT_CHECK(std::ssize(bytes) == std::ssize(blocks) * block_bytes());
-  const auto ask = [each, ids = std::vector(blocks.begin(), blocks.end())](Rank& rank) -> Result<Bytes> {
+  const auto ask = [each,
+                    ids = std::vector(blocks.begin(), blocks.end())](Rank& rank) -> Result<Bytes> {
     Bytes own(ids.size() * each);
     TAKT_RETURN_IF_ERROR(rank.ops->block_store()->read_blocks(ids, own));
     return own;
@@ -139,7 +144,8 @@ Status ParallelModel::read_blocks(std::span<const BlockId> blocks, std::span<std
   return {};
 }
 
-Status ParallelModel::write_blocks(std::span<const BlockId> blocks, std::span<const std::byte> bytes) {
+Status ParallelModel::write_blocks(std::span<const BlockId> blocks,
+                                   std::span<const std::byte> bytes) {
   const int64_t each = first_.block_bytes;
   TAKT_CHECK(std::ssize(bytes) == std::ssize(blocks) * block_bytes());
   std::vector<Bytes> parts(ranks_);
@@ -148,9 +154,10 @@ Status ParallelModel::write_blocks(std::span<const BlockId> blocks, std::span<co
     Bytes& part = parts[piece % ranks_];
     part.insert(part.end(), from.begin(), from.end());
   }
-  return threads_.run([parts = std::move(parts), ids = std::vector(blocks.begin(), blocks.end())](Rank& rank) {
-    return rank.ops->block_store()->write_blocks(ids, parts[rank.shard.rank]);
-  });
+  return threads_.run(
+      [parts = std::move(parts), ids = std::vector(blocks.begin(), blocks.end())](Rank& rank) {
+        return rank.ops->block_store()->write_blocks(ids, parts[rank.shard.rank]);
+      });
 }
 
 }  // namespace takt

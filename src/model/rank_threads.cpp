@@ -16,7 +16,8 @@ struct RankThreads::Shared {
   void serve(const Shard& shard) {
     {
       Rank rank{.shard = shard};
-      while (const std::shared_ptr<const Job> job = next(shard.rank)) finish(shard.rank, (*job)(rank));
+      while (const std::shared_ptr<const Job> job = next(shard.rank))
+        finish(shard.rank, (*job)(rank));
     }
     const std::scoped_lock lock(mutex);
     --running;
@@ -38,7 +39,8 @@ struct RankThreads::Shared {
   }
 
   bool is_settled() const {
-    return !fault.ok() || std::ranges::all_of(queues, [](const auto& jobs) { return jobs.empty(); });
+    return !fault.ok() ||
+           std::ranges::all_of(queues, [](const auto& jobs) { return jobs.empty(); });
   }
 
   std::mutex mutex;

@@ -244,7 +244,8 @@ class Safetensors : public Checkpoint {
     return std::make_shared<const TensorScales>(*std::move(scales));
   }
 
-  Result<Tensor> map(const std::string& name, const std::vector<int64_t>& shape, bool all_needed = true) {
+  Result<Tensor> map(const std::string& name, const std::vector<int64_t>& shape,
+                     bool all_needed = true) {
     const auto found = entries_.find(name);
     if (found == entries_.end()) return missing(name);
     Entry& entry = found->second;

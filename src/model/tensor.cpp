@@ -131,9 +131,13 @@ Tensor Tensor::part(Extent some_rows, Extent some_columns) const {
   TAKT_CHECK(some_columns.first >= 0 && some_columns.count > 0 && some_columns.end() <= columns);
   if (some_rows.count == rows && some_columns.count == columns) return *this;
   const auto start_of = [&](int64_t row) {
-    return data.get() + ((((some_rows.first + row) * columns) + some_columns.first) * element_bytes(type));
+    return data.get() +
+           ((((some_rows.first + row) * columns) + some_columns.first) * element_bytes(type));
   };
-  Tensor part{.type = type, .rows = some_rows.count, .columns = some_columns.count, .data = {data, start_of(0)}};
+  Tensor part{.type = type,
+              .rows = some_rows.count,
+              .columns = some_columns.count,
+              .data = {data, start_of(0)}};
   if (scales) part.scales = scales_of_part(*scales, some_rows, some_columns);
   if (part.columns == columns) return part;
 

@@ -46,7 +46,7 @@ std::string policy_name(Policy policy) {
   return policy == Policy::kFcfs ? "fcfs" : "targets";
 }
 
-Value percentile(const report::Distribution& samples, double report::Distribution::*which) {
+Value percentile(const report::Distribution& samples, double report::Distribution::* which) {
   return samples.samples > 0 ? Value(samples.*which) : Value();
 }
 

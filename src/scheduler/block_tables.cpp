@@ -63,6 +63,12 @@ bool BlockTables::grow(Sequence& sequence, int32_t tokens) {
   return true;
 }
 
+void BlockTables::trim(Sequence& sequence) {
+  const int32_t needed = blocks_for(sequence.planned);
+  pool_.release(std::span(sequence.blocks).subspan(needed));
+  sequence.blocks.resize(needed);
+}
+
 void BlockTables::publish(Sequence& sequence) {
   if (!caching_ || sequence.poisoned) return;
   // A step in flight may compute a token that an ended sequence never records.
@@ -80,6 +86,35 @@ void BlockTables::release(Sequence& sequence) {
   pool_.release(sequence.blocks);
   sequence.blocks.clear();
   sequence.planned = sequence.committed = sequence.published = 0;
+}
+
+std::optional<BlockId> BlockTables::lend_cached(const BlockHash& hash) {
+  const std::optional<BlockId> hit = pool_.find(hash);
+  if (!hit) return std::nullopt;
+  pool_.share(*hit);
+  ++num_lent_;
+  return hit;
+}
+
+BlockId BlockTables::lend_blank() {
+  ++num_lent_;
+  return pool_.allocate();
+}
+
+void BlockTables::take_back(std::span<const BlockId> blocks) {
+  pool_.release(blocks);
+  num_lent_ -= static_cast<int32_t>(blocks.size());
+}
+
+std::vector<BlockHash> BlockTables::hash_prompt(int32_t tenant, std::span<const TokenId> prompt,
+                                                int32_t blocks) {
+  std::vector<BlockHash> hashes;
+  hashes.reserve(blocks);
+  for (BlockHash hash = root_hash(tenant); std::ssize(hashes) < blocks;) {
+    hash = hasher_.hash(hash, prompt.subspan(hashes.size() * block_size_, block_size_));
+    hashes.push_back(hash);
+  }
+  return hashes;
 }
 
 int32_t BlockTables::most_cached_blocks(const Sequence& sequence) const {

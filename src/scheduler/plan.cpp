@@ -13,6 +13,8 @@ using State = Sequence::State;
 bool Scheduler::plan(TimePoint now, Step& step) {
   TAKT_CHECK(flights_.size() <= 1);  // a pending token can name only the step just before
   step.clear();
+  if (waits_to_guess()) return false;
+  const int32_t guessed = make_guesses();
   if (running_.empty()) admitted_ = 0;
   Draft draft{.step = step,
               .now = now,
@@ -25,8 +27,8 @@ bool Scheduler::plan(TimePoint now, Step& step) {
   const StepShape decodes = draft.shape;
   if (!backlog_.empty()) plan_prefill(draft);
   if (draft.parts.empty()) {
-    // Whatever is left must be waiting for a commit, or it would wait for ever.
-    TAKT_CHECK(!flights_.empty() || sequences_.empty());
+    // Whatever is left must be waiting for a commit or a loan, or it would wait for ever.
+    TAKT_CHECK(!flights_.empty() || sequences_.empty() || tables_.num_lent() > 0);
     return false;
   }
 
@@ -36,6 +38,7 @@ bool Scheduler::plan(TimePoint now, Step& step) {
       .planned_at = now,
       .tokens = draft.shape.tokens,
       .decode_tokens = decodes.tokens,
+      .drafted_tokens = guessed,
       .sequences = static_cast<int32_t>(draft.parts.size()),
       .waiting = static_cast<int32_t>(backlog_.work().seats),
       .block = last_block_,
@@ -72,7 +75,7 @@ void Scheduler::plan_decodes(Draft& draft) {
           {.first_token_at = any_seen ? sequence.first_token_at : draft.start,
            .last_token_at = sequence.samples_in_flight > 0 ? draft.start : sequence.last_token_at,
            .tokens = sequence.output_length()});
-      add_segment(sequence, 1, draft);
+      add_segment(sequence, 1 + static_cast<int32_t>(sequence.guesses.size()), draft);
     }
   }
 }
@@ -80,13 +83,17 @@ void Scheduler::plan_decodes(Draft& draft) {
 // Preempts from the bottom rank up until `sequence` has a block for its next token. Returns false
 // if it has to sit this step out, or was itself at the bottom.
 bool Scheduler::make_room(Sequence& sequence, Draft& draft) {
-  while (!tables_.grow(sequence, sequence.planned + 1)) {
+  const auto guesses = static_cast<int32_t>(sequence.guesses.size());  // there is room for any
+  while (!tables_.grow(sequence, sequence.planned + 1 + guesses)) {
     draft.short_of_blocks = true;
     draft.awaits_release = draft.awaits_release || release_is_coming();
     if (draft.awaits_release) return false;
 
     // check_fits() leaves room for any one sequence, so the top rank is never the victim.
-    TAKT_CHECK(running_.size() > 1);
+    if (running_.size() == 1) {
+      TAKT_CHECK(tables_.num_lent() > 0);
+      return false;
+    }
     const bool itself = running_.back() == &sequence;
     preempt_last(draft.now);
     if (itself) return false;

@@ -132,19 +132,25 @@ StepRecord Scheduler::commit(const StepResult& result, TimePoint now) {
   const Flight& flight = flights_.front();
   events_.reserve(events_.size() + result.samples.size());
 
-  auto sample = result.samples.begin();
+  StepRecord record = flight.record;
+  std::span<const SampleResult> rest = result.samples;
   for (const Part& part : flight.parts) {
     Sequence& sequence = *part.sequence;
     sequence.committed += part.tokens;
     --sequence.steps_in_flight;
-    TAKT_CHECK(part.samples <= result.samples.end() - sample);
-    for (int32_t i = 0; i < part.samples; ++i) accept(sequence, *sample++, result.finished_at);
+    TAKT_CHECK(part.samples <= std::ssize(rest));
+    const auto samples = rest.first(part.samples);
+    rest = rest.subspan(part.samples);
+    if (sequence.guesses.empty()) {
+      for (const SampleResult& sample : samples) accept(sequence, sample, result.finished_at);
+    } else {
+      record.accepted_tokens += check_guesses(sequence, samples, result.finished_at);
+    }
     tables_.publish(sequence);
     if (sequence.state != State::kRunning) release_if_unnamed(sequence, now);
   }
-  TAKT_CHECK(sample == result.samples.end());
+  TAKT_CHECK(rest.empty());
 
-  StepRecord record = flight.record;
   record.started_at = std::max(record.planned_at, last_finished_at_);
   record.finished_at = last_finished_at_ = result.finished_at;
   cost_.observe(flight.shape, record.finished_at - record.started_at);

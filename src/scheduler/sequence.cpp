@@ -38,7 +38,7 @@ Sequence::Sequence(Request from, int64_t arrival_number)
 
 int32_t Sequence::plan(int32_t count, int32_t block_count, Step& step) {
   const int32_t end = planned + count;
-  TAKT_CHECK(count > 0 && end <= length() && block_count <= size_of(blocks));
+  TAKT_CHECK(count > 0 && end <= length() + size_of(guesses) && block_count <= size_of(blocks));
   step.segments.push_back({.position = planned,
                            .token_begin = size_of(step.tokens),
                            .token_count = count,
@@ -48,8 +48,10 @@ int32_t Sequence::plan(int32_t count, int32_t block_count, Step& step) {
   if (count == 1) {
     step.tokens.push_back(planned < known() ? tokens[planned] : pending_token(newest_sample));
   } else {
-    TAKT_CHECK(end <= known());
-    step.tokens.insert(step.tokens.end(), tokens.begin() + planned, tokens.begin() + end);
+    const int32_t sure = end - size_of(guesses);
+    TAKT_CHECK(sure <= known());
+    step.tokens.insert(step.tokens.end(), tokens.begin() + planned, tokens.begin() + sure);
+    step.tokens.insert(step.tokens.end(), guesses.begin(), guesses.end());
   }
   planned = end;
   ++steps_in_flight;

@@ -44,7 +44,7 @@ class Engine {
 
   EngineStats stats() const;
 
-  // Lives as long as the engine. It refuses everything if the back end has no BlockStore.
+  // Lives as long as the engine. It refuses everything without a BlockStore or prefix caching.
   BlockTransfers& transfers();
 
  private:

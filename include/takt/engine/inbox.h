@@ -25,6 +25,7 @@ class Inbox {
     std::vector<Request> requests;
     std::vector<RequestId> cancels;  // at most one for each request not yet released
     std::optional<SchedulerConfig> config;
+    bool woken = false;
   };
 
   explicit Inbox(const EngineConfig& config) : config_(config) {}
@@ -38,9 +39,14 @@ class Inbox {
   // Refuses all later submissions with the first reason given, and ends wait().
   void close(const Status& reason);
 
-  // Blocks until there is a request not yet released or a new config (true), or the inbox is
-  // closed.
-  bool wait();
+  // Makes the next wait() return, for work that does not pass through here.
+  void wake();
+
+  // Whether there is a request not yet released, a new config, or a wake() since the last take().
+  bool has_work() const;
+
+  // Blocks until there is work or `until` has come (true), or the inbox is closed.
+  bool wait(TimePoint until);
 
   Mail take();
 
@@ -56,6 +62,7 @@ class Inbox {
     bool cancelled = false;
   };
 
+  bool is_busy() const { return !entries_.empty() || mail_.config || mail_.woken; }
   Status check_room(int64_t requests, int64_t tokens) const;
   Status enter(std::span<const Request> requests);
   void leave_queue(RequestId id);

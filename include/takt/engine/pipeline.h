@@ -10,7 +10,7 @@
 #include "takt/core/step.h"
 #include "takt/core/time.h"
 #include "takt/engine/inbox.h"
-#include "takt/engine/transfer.h"
+#include "takt/engine/transfers.h"
 #include "takt/engine/types.h"
 #include "takt/scheduler/policy.h"
 #include "takt/scheduler/scheduler.h"
@@ -28,14 +28,16 @@ class Pipeline {
   Status submit(std::vector<Request> requests);
   void cancel(RequestId id) { inbox_.cancel(id); }
   void reconfigure(const EngineConfig& config) { inbox_.reconfigure(config); }
-  EngineStats stats() const { return inbox_.stats(clock_()); }
-  BlockTransfers& transfers();
+  EngineStats stats() const;
+  BlockTransfers& transfers() { return transfers_; }
+  // Whether advance() would do more than let leases expire.
+  bool has_work() const { return inbox_.has_work(); }
 
   // Refuses later submissions and makes run() return. For any thread.
   void close();
 
   // Makes one transition: takes in the mail, then launches a step if it can, or else collects one.
-  // Returns whether any request or copy is left. A transfer that waits for its caller is neither.
+  // Returns whether any request is left.
   bool advance();
 
   // Closes, aborts every request and collects the steps in flight.
@@ -57,6 +59,7 @@ class Pipeline {
   std::function<TimePoint()> clock_;
   Inbox inbox_;
   Scheduler scheduler_;
+  Transfers transfers_;
   Step step_;  // this and result_ are kept for their capacity
   StepResult result_;
 };

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <string>
@@ -19,28 +18,20 @@ constexpr int32_t transferable_blocks(int64_t prompt_tokens, int32_t block_size)
   return static_cast<int32_t>((prompt_tokens - 1) / block_size);
 }
 
-// The most blocks in one read or write, which the engine's thread copies without a pause.
-constexpr int32_t max_batch_blocks(int64_t block_bytes) {
-  constexpr int64_t kBatchBytes = int64_t{16} << 20;
-  return static_cast<int32_t>(std::max<int64_t>(kBatchBytes / block_bytes, 1));
-}
+// A batch of blocks is no larger, unless it is a single block.
+inline constexpr int64_t kMaxBatchBytes = int64_t{16} << 20;
 
-// Reads or writes that may wait on one transfer. One more ends it with kResourceExhausted.
-inline constexpr int32_t kMaxPendingCopies = 256;
-
-// Consecutive blocks of an export.
-struct BlockBatch {
-  int32_t first_block = 0;
-  int32_t blocks = 0;  // 0 answers a read that was still waiting when the last batch went
-  bool last = false;   // the export has ended well
-  std::string bytes;   // BlockStore::block_bytes() for each block
-};
-
-// A prompt whose blocks will come from elsewhere.
-struct Import {
-  int32_t tenant = 0;
-  std::vector<TokenId> prompt;  // all of it
-  TimePoint deadline = kNever;  // when its blocks are let go, unless a request has them by then
+// A prompt to compute for another engine.
+struct Export {
+  Request request;          // only the prompt, priority, tenant, weight and times are used
+  int32_t first_block = 0;  // below transferable_blocks()
+  Duration lease{};         // it ends if batches wait this long and none is acknowledged
+  // With this much unacknowledged, further blocks wait in the pool. A GPU's step makes about as much.
+  int64_t window_bytes = int64_t{1} << 30;
+  // Gets the transferable blocks in order, as they are computed.
+  std::function<void(int32_t first_block, std::string bytes)> on_batch;
+  // Called once, and last. It is ok when every batch has been acknowledged.
+  std::function<void(const Status&)> on_end;
 };
 
 // The blocks to write, from `first_block` on; those before it are cached already. They are fewer
@@ -50,41 +41,43 @@ struct ImportRange {
   int32_t blocks = 0;
 };
 
+// A prompt whose blocks will come from elsewhere.
+struct Import {
+  int32_t tenant = 0;
+  std::vector<TokenId> prompt;  // all of it
+  int32_t min_tokens = 1;       // if the cache lacks fewer, the range is empty
+  std::function<void(ImportRange)> on_open;
+};
+
 // Moves prompts' KV blocks between engines. Any thread may call it, and no call waits for a step.
 //
-// If a call succeeds, its callback is called exactly once, and if not, never. Callbacks run on the
-// engine's thread with no lock held, in order for each transfer; they may call the engine, and must
-// not block. Copies are made between steps, so keep several waiting: a caller that waits for each
-// gets one batch a step.
+// The callbacks of a call that is refused are never called. The others run on the engine's thread,
+// between steps, with no lock held; they may call the engine, and must not block.
 //
-// An error ends the transfer and frees its blocks, and later calls get kNotFound. The engine ends
-// one at its deadline (kDeadlineExceeded), and when transfers hold more than their share of the
-// pool or a request cannot go on without their blocks (kResourceExhausted).
+// The engine ends a transfer, with kResourceExhausted, when transfers hold more than their share of
+// the pool or a request cannot go on without its blocks.
 class BlockTransfers {
  public:
-  using OnRead = std::function<void(Result<BlockBatch>)>;
-  using OnOpen = std::function<void(ImportRange)>;
-  using OnWrite = std::function<void(Status)>;
-
   virtual ~BlockTransfers() = default;
 
-  // Queues a prompt like any other, and leases its transferable blocks from `first_block` on until
-  // they are read or Request::deadline passes. Only the prompt, priority, tenant, weight and times
-  // are used. The listener gets no events for it. Refuses as Engine::submit() does.
-  virtual Result<TransferId> open_export(Request request, int32_t first_block) = 0;
+  // Queues the prompt like any other, and refuses as Engine::submit() does. The listener gets no
+  // events for it.
+  virtual Result<TransferId> open_export(Export exported) = 0;
 
-  // Waits for the next block to be computed, and gives as many as are ready, up to `most_blocks`.
-  virtual Status read_export(TransferId id, int32_t most_blocks, OnRead done) = 0;
+  // The oldest batch has left this server.
+  virtual void acknowledge(TransferId id) = 0;
 
-  // Holds what is cached of the prompt, and room for the rest. Needs prefix caching.
-  virtual Result<TransferId> open_import(Import import, OnOpen done) = 0;
+  // Holds what is cached of the prompt, and room for the rest.
+  virtual Result<TransferId> open_import(Import import) = 0;
 
-  // Enters the next blocks of the range in the prefix index, under hashes computed here. `bytes` is
-  // a whole number of blocks. Whatever has been written stays cached however the import ends.
-  virtual Status write_import(TransferId id, std::string bytes, OnWrite done) = 0;
+  // Enters the next blocks of the range in the prefix index, under hashes computed here, before any
+  // request that is submitted later is planned. What has been written stays cached however the import
+  // ends. An error ends it.
+  virtual Status write_import(TransferId id, std::string bytes,
+                              std::function<void(const Status&)> done) = 0;
 
-  // What waits on it gets kCancelled. Does nothing for a transfer that is unknown or has ended. An
-  // import named by Request::import needs no closing once that request is taken.
+  // Does nothing for a transfer that is unknown or has ended. An import named by Request::import
+  // needs no closing once that request is taken.
   virtual void close_transfer(TransferId id) = 0;
 };
 

@@ -30,9 +30,8 @@ struct EngineStats {
   // How long there has been work without a step finishing; 0 when idle. For liveness.
   Duration stalled_for{};
   EffectiveTargets targets;
-  int32_t transfers = 0;      // exports and imports that have not ended
-  int32_t leased_blocks = 0;  // computed for exports, and not yet read
-  int32_t import_blocks = 0;  // held for imports
+  int32_t transfers = 0;        // exports and imports that have not ended
+  int32_t transfer_blocks = 0;  // that they hold
 };
 
 // Called on the engine's thread with no lock held, so it may submit and cancel. It must not block.

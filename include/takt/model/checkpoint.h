@@ -43,8 +43,8 @@ Result<std::unique_ptr<Checkpoint>> open_safetensors(const std::filesystem::path
 // Stores nothing, and makes up any tensor it is asked for: random, and the same on every run.
 std::unique_ptr<Checkpoint> dummy_checkpoint();
 
-// Tells models apart by their shapes, their norms and a row of each matrix that the KV cache depends
-// on. It guards against a mistake, and not against forgery.
+// Tells models apart by their shapes, their norms and a row of each matrix that the KV cache
+// depends on. It guards against a mistake, and not against forgery.
 Result<std::string> fingerprint(const ModelConfig& config, Checkpoint& checkpoint);
 
 }  // namespace takt

@@ -18,7 +18,8 @@ class Model : public Backend {
   // Packs the weights and allocates the buffers; the caller then allocates the cache. `ops` must
   // outlive the model, and `checkpoint` need not. `shard` is that of the Ops.
   static Result<std::unique_ptr<Model>> load(const ModelConfig& config, Checkpoint& checkpoint,
-                                             Ops& ops, const Progress& progress, const Shard& shard = {});
+                                             Ops& ops, const Progress& progress,
+                                             const Shard& shard = {});
 
   // Once the cache is allocated, lets the device record the pass, which makes small steps cheaper.
   Status record_pass();
@@ -62,14 +63,14 @@ class Model : public Backend {
   Matrix head_;
 
   // Heads and the intermediate size are the rank's.
-  Buffer residual_;  // [tokens, hidden]
-  Buffer delta_;     // [tokens, hidden]: a sublayer's output, until the next norm adds it in
-  Buffer normed_;    // [tokens, hidden]
-  Buffer qkv_;       // [tokens, (heads + 2 * kv_heads) * head_size]
-  Buffer attended_;  // [tokens, heads * head_size]
-  Buffer gated_;     // [tokens, intermediate]
-  Buffer selected_;  // [samples, hidden]
-  Buffer logits_;    // [samples, vocabulary]
+  Buffer residual_;    // [tokens, hidden]
+  Buffer delta_;       // [tokens, hidden]: a sublayer's output, until the next norm adds it in
+  Buffer normed_;      // [tokens, hidden]
+  Buffer qkv_;         // [tokens, (heads + 2 * kv_heads) * head_size]
+  Buffer attended_;    // [tokens, heads * head_size]
+  Buffer gated_;       // [tokens, intermediate]
+  Buffer selected_;    // [samples, hidden]
+  Buffer logits_;      // [samples, vocabulary]
   Buffer own_logits_;  // [samples, the rank's rows of the head]; logits_ itself on a single device
 };
 

@@ -131,8 +131,8 @@ class Ops {
   // Draws the step's samples as Sampling describes. May overwrite `logits`, which is kFull.
   virtual void sample(const Buffer& logits) = 0;
 
-  // ---- Collectives. Only a device that takes several ranks has them, and every rank calls the same
-  // ones in the same order.
+  // ---- Collectives. Only a device that takes several ranks has them, and every rank calls the
+  // same ones in the same order.
 
   // Each rank's buffer becomes the sum of them all.
   virtual void all_reduce(const Buffer& /*buffer*/) { TAKT_CHECK(false); }

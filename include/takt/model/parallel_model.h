@@ -27,7 +27,8 @@ class ParallelModel final : public Backend, private BlockStore {
 
   // `progress` hears of rank 0, and only until this returns.
   static Result<std::unique_ptr<ParallelModel>> load(const ModelConfig& config, int32_t ranks,
-                                                     const Sources& sources, const Progress& progress);
+                                                     const Sources& sources,
+                                                     const Progress& progress);
 
   // These three are of one rank: for the last, the one with the least room.
   const std::string& description() const { return first_.description; }

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "takt/kv/block_hash.h"
@@ -36,6 +38,9 @@ class BlockTables {
   // Extends the table to hold `tokens`. Returns false if the pool ran out.
   bool grow(Sequence& sequence, int32_t tokens);
 
+  // Gives up the blocks past its planned tokens.
+  void trim(Sequence& sequence);
+
   // Offers the full, committed blocks to the prefix index. Nothing writes to those again, so
   // sharing them needs no copy.
   void publish(Sequence& sequence);
@@ -46,6 +51,16 @@ class BlockTables {
   // Empties the table and zeroes the counters.
   void release(Sequence& sequence);
 
+  // Transfers borrow blocks, which they hold as a sequence would.
+  int32_t num_lent() const { return num_lent_; }
+  std::optional<BlockId> lend_cached(const BlockHash& hash);
+  BlockId lend_blank();  // needs a free block
+  void publish_lent(BlockId id, const BlockHash& hash) { pool_.publish(id, hash); }
+  void take_back(std::span<const BlockId> blocks);
+
+  // Of the first `blocks` of a prompt.
+  std::vector<BlockHash> hash_prompt(int32_t tenant, std::span<const TokenId> prompt, int32_t blocks);
+
  private:
   int32_t most_cached_blocks(const Sequence& sequence) const;
   const BlockHash& hash_of(Sequence& sequence, int32_t block);
@@ -54,6 +69,7 @@ class BlockTables {
   bool caching_;
   BlockPool pool_;
   BlockHasher hasher_;
+  int32_t num_lent_ = 0;
 };
 
 }  // namespace takt

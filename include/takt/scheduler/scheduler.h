@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <set>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -50,7 +51,7 @@ class Scheduler {
   void expire(TimePoint now);
 
   // Fills `step`, which is then in flight, or returns false if there is nothing to compute until
-  // the next commit. At most one earlier step may be in flight. A request that is new since the
+  // the next commit, or, with no step in flight, until lent blocks come back. At most one earlier step may be in flight. A request that is new since the
   // last call is aborted here if it could not start in time.
   bool plan(TimePoint now, Step& step);
 
@@ -66,6 +67,7 @@ class Scheduler {
   int32_t num_running() const { return static_cast<int32_t>(running_.size()); }
   const std::map<RequestId, Sequence>& sequences() const { return sequences_; }
   const BlockPool& pool() const { return tables_.pool(); }
+  BlockTables& tables() { return tables_; }  // to borrow from
   const Backlog& backlog() const { return backlog_; }
   const EffectiveTargets& targets() const { return targets_.effective(); }
   double kv_cache_usage() const { return 1.0 * pool().num_held() / config_.num_blocks; }
@@ -118,6 +120,12 @@ class Scheduler {
   void start_running(Sequence& sequence, TimePoint now);
   void add_prefill(const Turn& turn, int32_t tokens, Draft& draft);
   void add_segment(Sequence& sequence, int32_t tokens, Draft& draft);
+
+  // speculate.cpp
+  std::vector<int32_t> count_guesses();
+  bool waits_to_guess();
+  int32_t make_guesses();
+  int32_t check_guesses(Sequence& sequence, std::span<const SampleResult> samples, TimePoint at);
 
   // refuse.cpp
   double seconds_for(const Work& work) const;

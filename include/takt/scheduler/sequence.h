@@ -10,6 +10,7 @@
 #include "takt/core/step.h"
 #include "takt/core/time.h"
 #include "takt/kv/block_hash.h"
+#include "takt/scheduler/guesser.h"
 
 namespace takt {
 
@@ -67,7 +68,7 @@ struct Sequence {
   }
 
   // Adds a segment of the next `count` tokens to `step`, with the samples that they reach. Returns
-  // how many those are.
+  // how many those are. The count includes the guesses.
   int32_t plan(int32_t count, int32_t block_count, Step& step);
 
   Request request;              // its prompt has moved to `tokens`
@@ -90,6 +91,9 @@ struct Sequence {
   int32_t steps_in_flight = 0;
   int32_t samples_in_flight = 0;
   int32_t newest_sample = 0;  // into the samples of the newest step that has one for it
+
+  Guesser guesser;
+  std::vector<TokenId> guesses;  // that follow `tokens` in the step being planned or in flight
 
   TimePoint first_token_at;
   TimePoint last_token_at;

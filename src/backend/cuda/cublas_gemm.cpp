@@ -29,7 +29,9 @@ struct Cublas {
 };
 
 Result<Cublas> load_cublas() {
-  TAKT_ASSIGN_OR_RETURN(const Library library, Library::load("cuBLAS", "libcublas.so." + std::to_string(CUBLAS_VER_MAJOR)));
+  TAKT_ASSIGN_OR_RETURN(
+      const Library library,
+      Library::load("cuBLAS", "libcublas.so." + std::to_string(CUBLAS_VER_MAJOR)));
   Cublas cublas;
   TAKT_RETURN_IF_ERROR(library.bind("cublasCreate_v2", cublas.create));
   TAKT_RETURN_IF_ERROR(library.bind("cublasDestroy_v2", cublas.destroy));

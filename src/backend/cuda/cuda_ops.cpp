@@ -44,7 +44,7 @@ class CudaOps final : public Ops {
         options_(std::move(options)),
         device_(std::move(device)),
         planner_(config, options_, device_.capability),
- cache_(config, options_.fp8_cache) {}
+        cache_(config, options_.fp8_cache) {}
 
   // Steps may still be running on the memory that the members are about to free.
   ~CudaOps() override {
@@ -65,7 +65,8 @@ class CudaOps final : public Ops {
     TAKT_ASSIGN_OR_RETURN(frequencies_, allocate_device(bytes, "RoPE"));
     TAKT_RETURN_IF_ERROR(
         upload_async(frequencies_.get(), config_.rope_frequencies.data(), bytes, stream()));
-    if (config_.shard.ranks > 1) TAKT_RETURN_IF_ERROR(collectives_.initialise(std::move(group), config_, stream()));
+    if (config_.shard.ranks > 1)
+      TAKT_RETURN_IF_ERROR(collectives_.initialise(std::move(group), config_, stream()));
     return synchronise(stream());
   }
 
@@ -163,7 +164,8 @@ class CudaOps final : public Ops {
     RowsView own = weights_of(table).bf16_rows();
     own.data = own.at<uint16_t>(tokens.first - rows.first, 0);
     own.count = tokens.count;
-    note(check(gather_rows(own, step_.tokens, step_rows(residual), stream(), tokens.first), "the embedding kernel"));
+    note(check(gather_rows(own, step_.tokens, step_rows(residual), stream(), tokens.first),
+               "the embedding kernel"));
   }
 
   void add_norm(const Buffer* delta, const Buffer& residual, const Vector& weight,
@@ -372,7 +374,8 @@ Result<std::string> find_cuda_device() {
   return device.name;
 }
 
-Result<std::unique_ptr<Ops>> make_cuda_ops(const OpsConfig& config, const CudaOptions& options, std::shared_ptr<GpuGroup> group) {
+Result<std::unique_ptr<Ops>> make_cuda_ops(const OpsConfig& config, const CudaOptions& options,
+                                           std::shared_ptr<GpuGroup> group) {
   const bool is_share = options.memory_utilization > 0 && options.memory_utilization <= 1;
   if (!is_share) return invalid_argument("gpu-memory-utilization must be above 0 and at most 1");
   TAKT_RETURN_IF_ERROR(cuda::check_config(config));

@@ -36,11 +36,12 @@ Result<DeviceInfo> query_device(int32_t ordinal) {
   if (error != cudaSuccess) return unavailable(check(error, "cudaGetDeviceCount").message());
 
   cudaDeviceProp properties{};
-  TAKT_RETURN_IF_ERROR(check(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties"));
+  TAKT_RETURN_IF_ERROR(
+      check(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties"));
   DeviceInfo info{.name = properties.name,
                   .capability = (10 * properties.major) + properties.minor,
                   .multiprocessors = properties.multiProcessorCount,
-.visible = count};
+                  .visible = count};
   if (info.capability < kMinimumCapability) {
     return unavailable(info.name + " is sm_" + std::to_string(info.capability) + ", and sm_" +
                        std::to_string(kMinimumCapability) + " or later is needed");

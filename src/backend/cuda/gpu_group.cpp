@@ -19,13 +19,15 @@ size_t elements_of(const cuda::RowsView& rows) { return rows.bytes() / rows.elem
 Status check_gpus(int32_t ranks) {
   TAKT_ASSIGN_OR_RETURN(const cuda::DeviceInfo first, cuda::query_device());
   if (first.visible < ranks) {
-    return invalid_argument("tensor-parallel-size is " + std::to_string(ranks) + ", and the GPUs visible are " +
-                            std::to_string(first.visible) + " (see CUDA_VISIBLE_DEVICES)");
+    return invalid_argument("tensor-parallel-size is " + std::to_string(ranks) +
+                            ", and the GPUs visible are " + std::to_string(first.visible) +
+                            " (see CUDA_VISIBLE_DEVICES)");
   }
   for (int32_t rank = 1; rank < ranks; ++rank) {
     TAKT_ASSIGN_OR_RETURN(const cuda::DeviceInfo other, cuda::query_device(rank));
     if (other.capability == first.capability) continue;
-    return invalid_argument("tensor parallelism needs GPUs of one kind, and found " + first.name + " and " + other.name);
+    return invalid_argument("tensor parallelism needs GPUs of one kind, and found " + first.name +
+                            " and " + other.name);
   }
   return {};
 }
@@ -33,7 +35,8 @@ Status check_gpus(int32_t ranks) {
 }  // namespace
 
 GpuGroup::~GpuGroup() {
-  for (Communicator communicator : communicators_) (failed_ ? nccl_.abort : nccl_.destroy)(communicator);
+  for (Communicator communicator : communicators_)
+    (failed_ ? nccl_.abort : nccl_.destroy)(communicator);
 }
 
 Status GpuGroup::initialise(int32_t ranks) {
@@ -53,12 +56,16 @@ Status GpuGroup::initialise(int32_t ranks) {
 }
 
 Status GpuGroup::all_reduce(int32_t rank, const cuda::RowsView& rows, cudaStream_t stream) {
-  return check_call(nccl_.all_reduce(rows.data, rows.data, elements_of(rows), type_of(rows), kNcclSum,
-                                     communicators_[rank], stream), "ncclAllReduce");
+  return check_call(nccl_.all_reduce(rows.data, rows.data, elements_of(rows), type_of(rows),
+                                     kNcclSum, communicators_[rank], stream),
+                    "ncclAllReduce");
 }
 
-Status GpuGroup::all_gather(int32_t rank, const cuda::RowsView& rows, void* all, cudaStream_t stream) {
-  return check_call(nccl_.all_gather(rows.data, all, elements_of(rows), type_of(rows), communicators_[rank], stream), "ncclAllGather");
+Status GpuGroup::all_gather(int32_t rank, const cuda::RowsView& rows, void* all,
+                            cudaStream_t stream) {
+  return check_call(nccl_.all_gather(rows.data, all, elements_of(rows), type_of(rows),
+                                     communicators_[rank], stream),
+                    "ncclAllGather");
 }
 
 Status GpuGroup::check_call(int result, const char* call) {

@@ -37,8 +37,10 @@ class GpuGroup {
     int (*init_all)(Communicator*, int count, const int* devices) = nullptr;
     int (*destroy)(Communicator) = nullptr;
     int (*abort)(Communicator) = nullptr;
-    int (*all_reduce)(const void*, void*, size_t count, int type, int operation, Communicator, cudaStream_t) = nullptr;
-    int (*all_gather)(const void*, void*, size_t count, int type, Communicator, cudaStream_t) = nullptr;
+    int (*all_reduce)(const void*, void*, size_t count, int type, int operation, Communicator,
+                      cudaStream_t) = nullptr;
+    int (*all_gather)(const void*, void*, size_t count, int type, Communicator,
+                      cudaStream_t) = nullptr;
     const char* (*error_string)(int) = nullptr;
   };
 

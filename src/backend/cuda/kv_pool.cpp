@@ -7,8 +7,11 @@
 namespace takt::cuda {
 
 KvPool::KvPool(const OpsConfig& config, bool is_fp8)
-    : layers_(config.layers), kv_heads_(config.kv_heads), head_size_(config.head_size),
-      block_size_(config.block_size), is_fp8_(is_fp8) {}
+    : layers_(config.layers),
+      kv_heads_(config.kv_heads),
+      head_size_(config.head_size),
+      block_size_(config.block_size),
+      is_fp8_(is_fp8) {}
 
 Status KvPool::allocate(int32_t blocks) {
   TAKT_CHECK(blocks > 0 && blocks_ == 0);
@@ -45,7 +48,8 @@ Status KvPool::write_blocks(std::span<const BlockId> blocks, std::span<const std
   return copy(blocks, {const_cast<std::byte*>(bytes.data()), bytes.size()}, cudaMemcpyHostToDevice);
 }
 
-Status KvPool::copy(std::span<const BlockId> blocks, std::span<std::byte> host, cudaMemcpyKind kind) {
+Status KvPool::copy(std::span<const BlockId> blocks, std::span<std::byte> host,
+                    cudaMemcpyKind kind) {
   TAKT_CHECK(std::ssize(host) == std::ssize(blocks) * block_bytes());
   std::byte* next = host.data();
   // `rows` pieces of `bytes`, which are `pitch` apart on the device.
@@ -53,7 +57,8 @@ Status KvPool::copy(std::span<const BlockId> blocks, std::span<std::byte> host, 
     std::pair to(device, pitch);
     std::pair from(std::exchange(next, next + (rows * bytes)), bytes);
     if (kind == cudaMemcpyDeviceToHost) to.swap(from);
-    return check(cudaMemcpy2DAsync(to.first, to.second, from.first, from.second, bytes, rows, kind, copies_.get()),
+    return check(cudaMemcpy2DAsync(to.first, to.second, from.first, from.second, bytes, rows, kind,
+                                   copies_.get()),
                  "copying KV blocks");
   };
   // A pitch has 31 bits, so large planes go one at a time.
@@ -63,9 +68,11 @@ Status KvPool::copy(std::span<const BlockId> blocks, std::span<std::byte> host, 
   for (const BlockId block : blocks) {
     TAKT_CHECK(block >= 0 && block < blocks_);
     for (int32_t first = 0; first < planes(); first += rows) {
-      TAKT_RETURN_IF_ERROR(copy_rows(plane(first) + (block * bytes), at_once ? bytes * blocks_ : bytes, bytes, rows));
+      TAKT_RETURN_IF_ERROR(copy_rows(plane(first) + (block * bytes),
+                                     at_once ? bytes * blocks_ : bytes, bytes, rows));
     }
-    TAKT_RETURN_IF_ERROR(copy_rows(plane(planes()) + (block * id_bytes()), id_bytes(), id_bytes(), 1));
+    TAKT_RETURN_IF_ERROR(
+        copy_rows(plane(planes()) + (block * id_bytes()), id_bytes(), id_bytes(), 1));
   }
   return synchronise(copies_.get());
 }

@@ -12,8 +12,8 @@
 
 namespace takt::cuda {
 
-// The KV cache's memory: a plane of each layer's keys and then one of its values, and after the last
-// layer the token ids. A block on the host is its piece of each of these, in that order.
+// The KV cache's memory: a plane of each layer's keys and then one of its values, and after the
+// last layer the token ids. A block on the host is its piece of each of these, in that order.
 class KvPool final : public BlockStore {
  public:
   KvPool(const OpsConfig& config, bool is_fp8);
@@ -32,9 +32,13 @@ class KvPool final : public BlockStore {
 
  private:
   int32_t planes() const { return 2 * layers_; }
-  int64_t plane_block_bytes() const { return int64_t{is_fp8_ ? 1 : 2} * kv_heads_ * block_size_ * head_size_; }
+  int64_t plane_block_bytes() const {
+    return int64_t{is_fp8_ ? 1 : 2} * kv_heads_ * block_size_ * head_size_;
+  }
   int64_t id_bytes() const { return block_size_ * int64_t{sizeof(TokenId)}; }
-  std::byte* plane(int32_t index) const { return as<std::byte>(memory_) + (plane_block_bytes() * blocks_ * index); }
+  std::byte* plane(int32_t index) const {
+    return as<std::byte>(memory_) + (plane_block_bytes() * blocks_ * index);
+  }
   Status copy(std::span<const BlockId> blocks, std::span<std::byte> host, cudaMemcpyKind kind);
 
   int32_t layers_;

@@ -52,7 +52,8 @@ uint64_t DeviceMemory::allocate(uint64_t bytes, uint64_t alignment) {
     slot = released_.front();
     released_.pop_front();
   }
-  const uint64_t address = kFirstAddress + (slot << kSlotShift) + kSlotMiddle - (ordinal_ * kDeviceSpacing) + alignment;
+  const uint64_t address =
+      kFirstAddress + (slot << kSlotShift) + kSlotMiddle - (ordinal_ * kDeviceSpacing) + alignment;
   allocations_[slot].range = {address, bytes, static_cast<std::byte*>(host)};
   allocations_[slot].pending_fill.assign((bytes + kPageBytes - 1) / kPageBytes, kPoison);
   used_bytes_ += bytes;

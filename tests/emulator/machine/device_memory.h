@@ -33,7 +33,8 @@ struct Window {
 class DeviceMemory {
  public:
   // Each device has addresses of its own, so that another's lie outside its allocations.
-  explicit DeviceMemory(uint64_t capacity_bytes, int ordinal = 0) : capacity_bytes_(capacity_bytes), ordinal_(ordinal) {}
+  explicit DeviceMemory(uint64_t capacity_bytes, int ordinal = 0)
+      : capacity_bytes_(capacity_bytes), ordinal_(ordinal) {}
 
   static bool is_device_address(uint64_t address) { return address >> 60 == 1; }
   // The addresses of one allocation share it.

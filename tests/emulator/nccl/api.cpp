@@ -34,30 +34,38 @@ ncclResult_t refuse(ncclResult_t result, const char* why) {
 bool is_broken_on_purpose(ncclComm& communicator) {
   // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing sets it meanwhile
   const char* setting = std::getenv("TAKT_EMULATOR_BROKEN_COLLECTIVE");
-  const std::string name = std::to_string(communicator.rank) + ":" + std::to_string(++communicator.calls);
+  const std::string name =
+      std::to_string(communicator.rank) + ":" + std::to_string(++communicator.calls);
   return setting != nullptr && name == setting;
 }
 
-ncclResult_t start(const Collective& call, const void* from, void* to, ncclComm_t communicator, cudaStream_t stream) {
+ncclResult_t start(const Collective& call, const void* from, void* to, ncclComm_t communicator,
+                   cudaStream_t stream) {
   if (communicator == nullptr) return refuse(ncclInvalidArgument, "a null communicator");
   if (call.type != ncclFloat32 && call.type != ncclBfloat16) {
     return refuse(ncclInvalidArgument, "the stand-in takes float32 and bf16");
   }
   int device = -1;
   if (cudaGetDevice(&device) != cudaSuccess) return ncclUnhandledCudaError;
-  if (device != communicator->device) return refuse(ncclInvalidUsage, "the communicator is of another device");
+  if (device != communicator->device)
+    return refuse(ncclInvalidUsage, "the communicator is of another device");
   const size_t result_bytes = call.bytes() * (call.gathers ? communicator->ranks : 1);
-  const auto offset = static_cast<int64_t>(reinterpret_cast<uintptr_t>(from) - reinterpret_cast<uintptr_t>(to));
-  const bool overlaps = offset > -static_cast<int64_t>(call.bytes()) && offset < static_cast<int64_t>(result_bytes);
-  if (overlaps && offset != static_cast<int64_t>(call.gathers ? communicator->rank * call.bytes() : 0)) {
+  const auto offset =
+      static_cast<int64_t>(reinterpret_cast<uintptr_t>(from) - reinterpret_cast<uintptr_t>(to));
+  const bool overlaps =
+      offset > -static_cast<int64_t>(call.bytes()) && offset < static_cast<int64_t>(result_bytes);
+  if (overlaps &&
+      offset != static_cast<int64_t>(call.gathers ? communicator->rank * call.bytes() : 0)) {
     return refuse(ncclInvalidArgument, "the buffers overlap, and not as an in-place call's do");
   }
-  if (is_broken_on_purpose(*communicator)) return refuse(ncclSystemError, "broken by TAKT_EMULATOR_BROKEN_COLLECTIVE");
-  const cudaError_t error = enqueue_library_call(
-      stream, call.gathers ? "ncclAllGather" : "ncclAllReduce", {{from, call.bytes()}, {to, result_bytes}},
-      [call, own = *communicator](const std::vector<std::byte*>& buffers) {
-        own.meeting->attend(own.rank, call, buffers[0], buffers[1]);
-      });
+  if (is_broken_on_purpose(*communicator))
+    return refuse(ncclSystemError, "broken by TAKT_EMULATOR_BROKEN_COLLECTIVE");
+  const cudaError_t error =
+      enqueue_library_call(stream, call.gathers ? "ncclAllGather" : "ncclAllReduce",
+                           {{from, call.bytes()}, {to, result_bytes}},
+                           [call, own = *communicator](const std::vector<std::byte*>& buffers) {
+                             own.meeting->attend(own.rank, call, buffers[0], buffers[1]);
+                           });
   return error == cudaSuccess ? ncclSuccess : ncclUnhandledCudaError;
 }
 
@@ -74,7 +82,8 @@ ncclResult_t ncclCommInitAll(ncclComm_t* communicators, int ranks, const int* de
   if (devices != nullptr) return refuse(ncclInvalidUsage, "the stand-in takes no list of devices");
   const auto meeting = std::make_shared<Meeting>(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
-    communicators[rank] = new ncclComm{.rank = rank, .ranks = ranks, .device = rank, .meeting = meeting};
+    communicators[rank] =
+        new ncclComm{.rank = rank, .ranks = ranks, .device = rank, .meeting = meeting};
   }
   return ncclSuccess;
 }
@@ -82,7 +91,8 @@ ncclResult_t ncclCommInitAll(ncclComm_t* communicators, int ranks, const int* de
 // The real one would hang, and the result of a destructor's call is seldom looked at.
 ncclResult_t ncclCommDestroy(ncclComm_t communicator) {
   if (communicator != nullptr && communicator->in_use.use_count() > 1) {
-    refuse(ncclInvalidUsage, "a communicator was destroyed while a graph or a stream still used it");
+    refuse(ncclInvalidUsage,
+           "a communicator was destroyed while a graph or a stream still used it");
     std::abort();
   }
   delete communicator;
@@ -94,14 +104,14 @@ ncclResult_t ncclCommAbort(ncclComm_t communicator) {
   return ncclSuccess;
 }
 
-ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type, ncclRedOp_t operation,
-                           ncclComm_t communicator, cudaStream_t stream) {
+ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type,
+                           ncclRedOp_t operation, ncclComm_t communicator, cudaStream_t stream) {
   if (operation != ncclSum) return refuse(ncclInvalidArgument, "the stand-in only sums");
   return start({.gathers = false, .count = count, .type = type}, from, to, communicator, stream);
 }
 
-ncclResult_t ncclAllGather(const void* from, void* to, size_t count, ncclDataType_t type, ncclComm_t communicator,
-                           cudaStream_t stream) {
+ncclResult_t ncclAllGather(const void* from, void* to, size_t count, ncclDataType_t type,
+                           ncclComm_t communicator, cudaStream_t stream) {
   return start({.gathers = true, .count = count, .type = type}, from, to, communicator, stream);
 }
 

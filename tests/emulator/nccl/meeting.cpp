@@ -32,7 +32,8 @@ void Meeting::attend(int rank, const Collective& call, const std::byte* from, st
     compute();
     present_ = 0;
     ++round_;
-  } else if (!ended_.wait_for(lock, std::chrono::minutes(1), [&] { return round_ > round || !fault_.empty(); })) {
+  } else if (!ended_.wait_for(lock, std::chrono::minutes(1),
+                              [&] { return round_ > round || !fault_.empty(); })) {
     fault_ = "some rank never came to " + call.describe();
   }
   ended_.notify_all();
@@ -43,12 +44,14 @@ void Meeting::compute() {
   const Collective& call = seats_[0].call;
   for (size_t rank = 1; rank < seats_.size(); ++rank) {
     if (seats_[rank].call == call) continue;
-    fault_ = "rank 0 called " + call.describe() + ", and rank " + std::to_string(rank) + " " + seats_[rank].call.describe();
+    fault_ = "rank 0 called " + call.describe() + ", and rank " + std::to_string(rank) + " " +
+             seats_[rank].call.describe();
     return;
   }
   std::vector<std::byte> result;
   if (call.gathers) {
-    for (const Seat& seat : seats_) result.insert(result.end(), seat.from, seat.from + call.bytes());
+    for (const Seat& seat : seats_)
+      result.insert(result.end(), seat.from, seat.from + call.bytes());
   } else {
     result = sum();
   }
@@ -65,7 +68,8 @@ std::vector<std::byte> Meeting::sum() const {
         const float value = element<float>(sums.data(), i) + element<float>(seat.from, i);
         std::memcpy(&sums[i * sizeof value], &value, sizeof value);
       } else {
-        const Bf16 value = to_bf16(to_float(element<Bf16>(sums.data(), i)) + to_float(element<Bf16>(seat.from, i)));
+        const Bf16 value = to_bf16(to_float(element<Bf16>(sums.data(), i)) +
+                                   to_float(element<Bf16>(seat.from, i)));
         std::memcpy(&sums[i * sizeof value], &value, sizeof value);
       }
     }

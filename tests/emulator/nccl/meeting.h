@@ -27,8 +27,8 @@ class Meeting {
  public:
   explicit Meeting(int ranks) : seats_(ranks) {}
 
-  // Returns once all have come and the result is in `to`. Faults on every rank if their calls differ,
-  // and after a minute of waiting, where GPUs would spin for ever.
+  // Returns once all have come and the result is in `to`. Faults on every rank if their calls
+  // differ, and after a minute of waiting, where GPUs would spin for ever.
   void attend(int rank, const Collective& call, const std::byte* from, std::byte* to);
 
  private:

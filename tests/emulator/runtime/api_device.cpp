@@ -10,7 +10,8 @@ namespace takt::emulator {
 namespace {
 
 void check_ordinal(int device) {
-  if (device < 0 || device >= std::ssize(Device::all())) fail(cudaErrorInvalidDevice, "there is no device ", device);
+  if (device < 0 || device >= std::ssize(Device::all()))
+    fail(cudaErrorInvalidDevice, "there is no device ", device);
 }
 
 CUresult encode_tiled(CUtensorMap* out, CUtensorMapDataType type, cuuint32_t rank, void* address,
@@ -56,7 +57,10 @@ cudaError_t cudaGetDevice(int* ordinal) {
 }
 
 cudaError_t cudaSetDevice(int ordinal) {
-  return api_call([&](Device&) { check_ordinal(ordinal); Device::current() = Device::all()[ordinal]; });
+  return api_call([&](Device&) {
+    check_ordinal(ordinal);
+    Device::current() = Device::all()[ordinal];
+  });
 }
 
 // The flags say how the host waits, and here it never does.

@@ -156,7 +156,8 @@ cudaError_t cudaOccupancyMaxActiveClusters(int* clusters, const void* function,
 
 void** __cudaRegisterFatBinary(void* fat_binary) {
   auto* handle = new void*[Device::all().size()];
-  register_everywhere(handle, [&](Modules& modules, void*& own) { own = modules.add_module(fat_binary); });
+  register_everywhere(handle,
+                      [&](Modules& modules, void*& own) { own = modules.add_module(fat_binary); });
   return handle;
 }
 
@@ -164,12 +165,14 @@ void __cudaRegisterFunction(void** module, const char* host_stub, char* /*device
                             const char* name, int /*thread_limit*/, uint3* /*thread*/,
                             uint3* /*block*/, dim3* /*block_size*/, dim3* /*grid_size*/,
                             int* /*warp_size*/) {
-  register_everywhere(module, [&](Modules& modules, void* own) { modules.add_kernel(own, host_stub, name); });
+  register_everywhere(
+      module, [&](Modules& modules, void* own) { modules.add_kernel(own, host_stub, name); });
 }
 
 void __cudaRegisterVar(void** module, char* host_shadow, char* /*device_address*/, const char* name,
                        int /*is_extern*/, size_t /*bytes*/, int /*is_constant*/, int /*global*/) {
-  register_everywhere(module, [&](Modules& modules, void* own) { modules.add_variable(own, host_shadow, name); });
+  register_everywhere(
+      module, [&](Modules& modules, void* own) { modules.add_variable(own, host_shadow, name); });
 }
 
 // Modules load on first use and stay for the life of the process.

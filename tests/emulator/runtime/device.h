@@ -17,8 +17,9 @@
 
 namespace takt::emulator {
 
-// An emulated GPU. A caller holds its mutex for a whole API call, the kernels that the call waits for
-// included. Devices share nothing: not memory, pinned or not, nor streams, nor a kernel's attributes.
+// An emulated GPU. A caller holds its mutex for a whole API call, the kernels that the call waits
+// for included. Devices share nothing: not memory, pinned or not, nor streams, nor a kernel's
+// attributes.
 struct Device {
   static const std::vector<Device*>& all();
   // The one that this thread last gave to cudaSetDevice.
