@@ -17,7 +17,7 @@ include(Modules)
 include(Cuda)  # sets TAKT_HAS_CUDA
 
 set(modules core kv cost scheduler engine model backend/cpu backend/sim text metrics observe config
-            hub service grpc http workload report load plan)
+            hub transfer service grpc http workload report load plan)
 set(kernels cpu)
 if(TAKT_HAS_CUDA)
   list(APPEND modules backend/cuda)

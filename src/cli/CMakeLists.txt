@@ -9,5 +9,5 @@ target_link_libraries(takt PRIVATE
   takt_observe takt_plan CLI11::CLI11 spdlog::spdlog)
 if(TAKT_HAS_CUDA)
   target_link_libraries(takt PRIVATE takt_backend_cuda)
-  set_source_files_properties(loaded_model.cpp PROPERTIES COMPILE_DEFINITIONS TAKT_HAS_CUDA)
+  set_source_files_properties(devices.cpp PROPERTIES COMPILE_DEFINITIONS TAKT_HAS_CUDA)
 endif()

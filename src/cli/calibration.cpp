@@ -137,6 +137,9 @@ Result<HardwareProfile> calibrate(const Settings& settings,
   if (settings.device == Settings::Device::kSim) {
     return invalid_argument("--calibrate times a real device, and the device is sim");
   }
+  if (settings.tensor_parallel_size > 1) {
+    return invalid_argument("--calibrate times one device: leave out tensor-parallel-size");
+  }
   const int64_t host_memory = cpu::available_memory().value_or(int64_t{1} << 40);
   TAKT_ASSIGN_OR_RETURN(const LoadedModel loaded, load_model(settings));
   const Machine& machine = loaded.machine;

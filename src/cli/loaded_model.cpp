@@ -5,93 +5,22 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "devices.h"
 #include "logging.h"
 #include "progress_bar.h"
-#include "signals.h"
 #include "simulation.h"
 #include "sizing.h"
-#include "takt/backend/cpu/cpu_ops.h"
 #include "takt/backend/sim/sim_backend.h"
 #include "takt/cost/kernel_cost.h"
 #include "takt/hub/hub.h"
 #include "takt/model/checkpoint.h"
 #include "takt/model/config.h"
-#include "takt/model/model.h"
-
-#ifdef TAKT_HAS_CUDA
-#include "takt/backend/cuda/cuda_ops.h"
-#include "takt/backend/cuda/self_check.h"
-#endif
 
 namespace takt {
 namespace {
 
 using Device = Settings::Device;
 using std::filesystem::path;
-
-struct DeviceOps {
-  std::unique_ptr<Ops> ops;
-  KernelFallbacks fallbacks;
-};
-
-Progress shown_on(ProgressBar& bar) {
-  return [&bar](std::string_view what, int64_t done, int64_t total) {
-    bar.update(what, done, total);
-    return !take_stop_signal(Duration::zero());
-  };
-}
-
-Result<Device> choose_device(Device wanted) {
-  if (wanted == Device::kCpu) return Device::kCpu;
-#ifdef TAKT_HAS_CUDA
-  const Status gpu = find_cuda_device().status();
-#else
-  const Status gpu = unavailable("this build has no CUDA back end");
-#endif
-  if (gpu.ok()) return Device::kCuda;
-  if (wanted == Device::kCuda) return gpu.within("device is cuda");
-  spdlog::info("using the CPU: {}", gpu.message());
-  return Device::kCpu;
-}
-
-#ifdef TAKT_HAS_CUDA
-CudaOptions cuda_options(const Settings& settings) {
-  CudaOptions options{.memory_utilization = settings.gpu_memory_utilization};
-  if (settings.gemm == Settings::Gemm::kTakt) options.gemm = GemmChoice::kTakt;
-  if (settings.gemm == Settings::Gemm::kCublas) options.gemm = GemmChoice::kCublas;
-  options.fp8 = settings.quantization == Settings::Quantization::kFp8;
-  options.fp8_cache = settings.kv_cache_dtype == Settings::KvCacheDtype::kFp8;
-  options.gemm_table = settings.gemm_table;
-  options.deterministic = settings.deterministic;
-  return options;
-}
-
-Result<DeviceOps> make_checked_cuda_ops(const ModelConfig& model, const OpsConfig& config,
-                                        const Settings& settings) {
-  const SelfCheckConfig how{.cache = default_self_check_cache(),
-                            .keep_going = [] { return !take_stop_signal(Duration::zero()); }};
-  TAKT_ASSIGN_OR_RETURN(const SelfCheckReport report,
-                        self_check(model, config.block_size, cuda_options(settings), how));
-  DeviceOps made{.fallbacks = {report.gemm_gave_way, report.attention_gave_way}};
-  TAKT_ASSIGN_OR_RETURN(made.ops, make_cuda_ops(config, report.options));
-  for (const std::string& note : report.notes) spdlog::info("{}", note);
-  for (const std::string& warning : report.warnings) spdlog::warn("{}", warning);
-  return made;
-}
-#endif
-
-Result<DeviceOps> make_ops([[maybe_unused]] Device device,
-                           [[maybe_unused]] const ModelConfig& model, const OpsConfig& config,
-                           const Settings& settings) {
-#ifdef TAKT_HAS_CUDA
-  if (device == Device::kCuda) return make_checked_cuda_ops(model, config, settings);
-#endif
-  DeviceOps made;
-  const CpuOptions options{.threads = settings.threads.value_or(0),
-                           .int8 = settings.quantization == Settings::Quantization::kInt8};
-  TAKT_ASSIGN_OR_RETURN(made.ops, make_cpu_ops(config, options));
-  return made;
-}
 
 bool is_dummy(const Settings& settings) {
   return settings.load_format == Settings::LoadFormat::kDummy;
@@ -134,34 +63,6 @@ std::vector<TokenId> all_eos_tokens(std::vector<TokenId> tokens, const Tokenizer
   return tokens;
 }
 
-Result<std::unique_ptr<Model>> load_weights(const path& folder, const ModelConfig& config, Ops& ops,
-                                            const Settings& settings) {
-  std::unique_ptr<Checkpoint> checkpoint;
-  if (is_dummy(settings)) {
-    spdlog::warn("load-format is dummy: the weights are random and the answers mean nothing");
-    checkpoint = dummy_checkpoint();
-  } else {
-    TAKT_ASSIGN_OR_RETURN(checkpoint, open_safetensors(folder));
-  }
-  ProgressBar bar("loading");
-  return Model::load(config, *checkpoint, ops, shown_on(bar));
-}
-
-// Returns how many blocks it has.
-Result<int32_t> allocate_cache(Ops& ops, const OpsConfig& sizes, const Settings& settings) {
-  int64_t bytes = settings.kv_cache_memory_bytes.value_or(0);
-  if (bytes == 0) {
-    TAKT_ASSIGN_OR_RETURN(bytes, ops.default_cache_bytes());
-  }
-  TAKT_ASSIGN_OR_RETURN(const int32_t blocks,
-                        count_blocks(bytes, ops.cache_bytes_per_block(), sizes, settings));
-  TAKT_RETURN_IF_ERROR(ops.allocate_cache(blocks));
-  spdlog::info("KV cache: {} tokens in blocks of {}, {:.1f} MiB", blocks * sizes.block_size,
-               sizes.block_size,
-               static_cast<double>(blocks * ops.cache_bytes_per_block()) / (1 << 20));
-  return blocks;
-}
-
 Sampling default_sampling(const GenerationDefaults& defaults) {
   Sampling sampling;
   sampling.temperature = defaults.temperature.value_or(sampling.temperature);
@@ -200,7 +101,7 @@ ServedModel describe(const LoadedModel& loaded, const ModelConfig& config, int32
 }
 
 // Scales the usual proportions of the device's kernels to a few timed steps.
-Status seed_cost(LoadedModel& loaded) {
+Status seed_cost(LoadedModel& loaded, int32_t gpus) {
   Machine& machine = loaded.machine;
   machine.rates = typical_cpu_rates();
   if (loaded.device == Device::kCuda) {
@@ -217,36 +118,18 @@ Status seed_cost(LoadedModel& loaded) {
   return {};
 }
 
-bool is_emulated([[maybe_unused]] Device device) {
-#ifdef TAKT_HAS_CUDA
-  if (device == Device::kCuda) {
-    const Result<std::string> name = find_cuda_device();
-    return name.ok() && name->starts_with("Emulated ");
-  }
-#endif
-  return false;
-}
-
-Status check_formats(Device device, const Settings& settings) {
-  if (device == Device::kCuda && settings.quantization == Settings::Quantization::kInt8) {
-    return invalid_argument("quantization: int8 is for the CPU, and the device is cuda; try fp8");
-  }
-  if (device == Device::kCpu && settings.quantization == Settings::Quantization::kFp8) {
-    return invalid_argument("quantization: fp8 needs a Hopper GPU (sm_90), and the device is cpu");
-  }
-  if (device == Device::kCpu && settings.kv_cache_dtype == Settings::KvCacheDtype::kFp8) {
-    return invalid_argument(
-        "kv-cache-dtype: fp8 needs a GPU of sm_90 or later, and the device is cpu");
-  }
-  return {};
+std::string number_formats(const ModelShape& shape) {
+  if (shape.int8_weights) return " int8";
+  return shape.fp8_weights ? " fp8" : "";
 }
 
 Result<LoadedModel> load_real(const Settings& settings) {
   // What fails quickly comes before the weights.
-  TAKT_ASSIGN_OR_RETURN(const Device device, choose_device(settings.device));
-  TAKT_RETURN_IF_ERROR(check_formats(device, settings));
+  TAKT_ASSIGN_OR_RETURN(const Device device, choose_device(settings));
   TAKT_ASSIGN_OR_RETURN(const path folder, fetch_model(settings, !is_dummy(settings)));
   TAKT_ASSIGN_OR_RETURN(const ModelConfig config, read_model_config(folder));
+  const int32_t gpus = settings.tensor_parallel_size.value_or(1);
+  TAKT_RETURN_IF_ERROR(check_ranks(config, gpus));
   TAKT_ASSIGN_OR_RETURN(const GenerationDefaults defaults,
                         read_generation_defaults(folder, config));
   TAKT_ASSIGN_OR_RETURN(const OpsConfig sizes, size_buffers(config, device, settings));
@@ -256,15 +139,15 @@ Result<LoadedModel> load_real(const Settings& settings) {
   LoadedModel loaded{.device = device};
   TAKT_ASSIGN_OR_RETURN(loaded.tokenizer, load_tokenizer(folder, !is_dummy(settings)));
   TAKT_ASSIGN_OR_RETURN(const std::string chat_fault, load_chat_template(folder, settings, loaded));
-  TAKT_ASSIGN_OR_RETURN(DeviceOps made, make_ops(device, config, sizes, settings));
+  TAKT_ASSIGN_OR_RETURN(Placement made, place_model(device, folder, config, sizes, settings));
   loaded.ops = std::move(made.ops);
-  spdlog::info("loading {} on {}", folder.string(), loaded.ops->description());
-  TAKT_ASSIGN_OR_RETURN(auto model, load_weights(folder, config, *loaded.ops, settings));
-  TAKT_ASSIGN_OR_RETURN(const int32_t blocks, allocate_cache(*loaded.ops, sizes, settings));
-  if (const Status recorded = model->record_pass(); !recorded.ok()) {
-    spdlog::warn("small steps will be slower without graphs: {}", recorded.message());
+  loaded.model = std::move(made.model);
+  const int32_t blocks = made.blocks;
+  if (settings.prefill_key) {
+    TAKT_ASSIGN_OR_RETURN(const auto checkpoint, open_checkpoint(folder, settings.load_format));
+    TAKT_ASSIGN_OR_RETURN(loaded.fingerprint, fingerprint(config, *checkpoint));
+    loaded.fingerprint += number_formats(shape);
   }
-  loaded.model = std::move(model);
 
   loaded.engine = engine_config(sizes, blocks, device, settings);
   loaded.served = describe(loaded, config, fit_context(sizes, blocks), defaults, settings);
@@ -280,7 +163,7 @@ Result<LoadedModel> load_real(const Settings& settings) {
                                .vocabulary_size = sizes.vocabulary_size,
                                .sampling = loaded.served.defaults},
                     .is_emulated = is_emulated(device)};
-  TAKT_RETURN_IF_ERROR(seed_cost(loaded));
+  TAKT_RETURN_IF_ERROR(seed_cost(loaded, gpus));
   return loaded;
 }
 
@@ -315,7 +198,12 @@ Result<LoadedModel> load_simulated(const Settings& settings) {
   TAKT_ASSIGN_OR_RETURN(
       const Simulation simulation,
       find_simulation(settings, std::move(hardware), [&] { return fetch_model(settings, false); }));
-  TAKT_ASSIGN_OR_RETURN(const plan::Replica replica, simulated_replica(simulation, settings, 1));
+  const int32_t gpus = settings.tensor_parallel_size.value_or(1);
+  if (gpus > 1 && !simulation.hardware.is_gpu) {
+    return invalid_argument("tensor-parallel-size is for GPUs, and the hardware is a CPU");
+  }
+  TAKT_RETURN_IF_ERROR(check_ranks(simulation.config, gpus));
+  TAKT_ASSIGN_OR_RETURN(const plan::Replica replica, simulated_replica(simulation, settings, gpus));
   spdlog::warn("simulated: no model runs, answers are filler, and steps take what they would on {}",
                simulation.hardware.name);
   spdlog::info("the hardware profile is {}", simulation.hardware.evidence);
@@ -323,7 +211,13 @@ Result<LoadedModel> load_simulated(const Settings& settings) {
   spdlog::info("KV cache: {} tokens in blocks of {}", pool.num_blocks * pool.block_size,
                pool.block_size);
 
-  LoadedModel loaded{.device = simulation.device(), .engine = replica.engine};
+  LoadedModel loaded{.device = simulation.device(), .engine = plan::engine_of(replica)};
+  TAKT_ASSIGN_OR_RETURN(const auto random_weights, open_checkpoint({}, Settings::LoadFormat::kDummy));
+  if (settings.prefill_key) {
+    TAKT_ASSIGN_OR_RETURN(loaded.fingerprint, fingerprint(simulation.config, *random_weights));
+    loaded.fingerprint += number_formats(simulation.shape);
+    loaded.simulated_block_bytes = replica.kv_bytes_per_token * pool.block_size;
+  }
   GenerationDefaults defaults;
   TAKT_ASSIGN_OR_RETURN(loaded.tokenizer, load_tokenizer(simulation.folder, false));
   if (simulation.folder) {
@@ -339,7 +233,8 @@ Result<LoadedModel> load_simulated(const Settings& settings) {
   loaded.model = std::make_unique<SimBackend>(SimConfig{.cost = replica.engine.cost,
                                                         .depth = replica.depth,
                                                         .vocabulary_size = replica.vocabulary_size,
-                                                        .filler = std::move(filler)});
+                                                        .filler = std::move(filler),
+.jitter = replica.jitter});
   return loaded;
 }
 
@@ -356,15 +251,6 @@ Result<path> fetch_model(const Settings& settings, bool weights) {
 
 Result<LoadedModel> load_model(const Settings& settings) {
   return settings.device == Device::kSim ? load_simulated(settings) : load_real(settings);
-}
-
-std::optional<int> run_if_child([[maybe_unused]] std::span<const std::string> arguments) {
-#ifdef TAKT_HAS_CUDA
-  if (!arguments.empty() && arguments[0] == kSelfCheckCommand) {
-    return self_check_child(arguments.subspan(1));
-  }
-#endif
-  return std::nullopt;
 }
 
 }  // namespace takt

@@ -3,7 +3,6 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 
 #include "takt/config/settings.h"
@@ -32,11 +31,14 @@ struct LoadedModel {
   Settings::Device device = Settings::Device::kCpu;
   std::unique_ptr<Tokenizer> tokenizer;
   std::unique_ptr<ChatTemplate> chat_template;
-  std::unique_ptr<Ops> ops;  // null when simulated
+  std::unique_ptr<Ops> ops;  // null when simulated, or on several GPUs
   std::unique_ptr<Backend> model;
   ServedModel served;
   EngineConfig engine;
   Machine machine;
+  // For transfers; set only with a prefill-key.
+  std::string fingerprint;
+  std::optional<int64_t> simulated_block_bytes;  // what a block would weigh on the real device
 };
 
 // The model's folder, downloaded if need be.
@@ -44,9 +46,5 @@ Result<std::filesystem::path> fetch_model(const Settings& settings, bool weights
 
 // Picks the device, downloads what is missing and loads. A stop signal makes it kCancelled.
 Result<LoadedModel> load_model(const Settings& settings);
-
-// load_model() starts this program again to check a GPU's kernels. If the arguments say that this
-// is that process, does its work and returns its exit code.
-std::optional<int> run_if_child(std::span<const std::string> arguments);
 
 }  // namespace takt

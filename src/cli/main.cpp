@@ -7,7 +7,7 @@
 
 #include "command.h"
 #include "flags.h"
-#include "loaded_model.h"
+#include "devices.h"
 #include "logging.h"
 #include "takt/config/load.h"
 #include "takt/core/quote.h"

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "signals.h"
+
 namespace takt {
 namespace {
 
@@ -52,6 +54,13 @@ void ProgressBar::update(std::string_view what, int64_t done_bytes, int64_t tota
 void ProgressBar::erase() {
   if (drawn_) static_cast<void>(std::fputs("\r\033[K", stderr));
   drawn_ = false;
+}
+
+Progress shown_on(ProgressBar& bar) {
+  return [&bar](std::string_view what, int64_t done, int64_t total) {
+    bar.update(what, done, total);
+    return !take_stop_signal(Duration::zero());
+  };
 }
 
 }  // namespace takt

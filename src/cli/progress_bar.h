@@ -6,6 +6,8 @@
 
 #include "takt/core/time.h"
 
+#include "takt/core/progress.h"
+
 namespace takt {
 
 // Shows a job's progress on standard error: a bar on a terminal, and otherwise a log line every few
@@ -28,5 +30,8 @@ class ProgressBar {
   int64_t started_bytes_ = 0;
   TimePoint next_at_;
 };
+
+// Shows progress on `bar`, and stops the work at a stop signal.
+Progress shown_on(ProgressBar& bar);
 
 }  // namespace takt

@@ -9,6 +9,7 @@
 #include "loaded_model.h"
 #include "logging.h"
 #include "reloader.h"
+#include "role.h"
 #include "signals.h"
 #include "takt/core/endpoint.h"
 #include "takt/core/version.h"
@@ -135,6 +136,7 @@ Status serve(const SettingSources& sources) {
   hold_stop_signals();
   raise_descriptor_limit();
 
+  TAKT_ASSIGN_OR_RETURN(std::optional<TransferConfig> role, read_role(settings));
   LoadedModel loaded;  // outlives the service, which runs it
   Service service(service_config(settings));
   Reloader reloader(sources, std::move(config_watch), given, service);
@@ -147,10 +149,13 @@ Status serve(const SettingSources& sources) {
   TAKT_ASSIGN_OR_RETURN(const Ports ports, open_ports(settings, reloader.needs_key(), service));
 
   Result<LoadedModel> result = load_model(settings);
-  if (result.status().code() == StatusCode::kCancelled) return {};
+  const bool stopped = result.status().code() == StatusCode::kCancelled;
+  if (!result.ok()) exit_soon_regardless(stopped ? 0 : 1);  // a rank may be stuck in a collective
+  if (stopped) return {};
   TAKT_ASSIGN_OR_RETURN(loaded, std::move(result));
   reloader.start(loaded);
-  service.start(loaded.served, loaded.engine, *loaded.model);
+  if (role) describe_blocks(loaded, settings, *role);
+  service.start(loaded.served, loaded.engine, *loaded.model, role ? &*role : nullptr);
   ports.grpc->set_health(true, true);
   spdlog::info("ready in {:.2f} s: {}, context {}", to_seconds(Clock::now() - started_at),
                loaded.served.name, loaded.served.max_model_len);

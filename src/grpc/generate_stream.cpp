@@ -152,6 +152,12 @@ grpc::ServerWriteReactor<grpc::ByteBuffer>* end_stream(const grpc::Status& refus
   return new RefusedStream(refusal);
 }
 
+std::string_view header(const grpc::CallbackServerContext& context, const char* name) {
+  const auto [first, end] = context.client_metadata().equal_range(name);
+  if (first == end || std::next(first) != end) return {};
+  return {first->second.data(), first->second.size()};
+}
+
 void add_retry_hint(grpc::CallbackServerContext& context, const Status& status,
                     const Service& service) {
   if (status.code() != StatusCode::kResourceExhausted &&

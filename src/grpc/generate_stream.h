@@ -20,6 +20,9 @@ grpc::ServerWriteReactor<grpc::ByteBuffer>* start_generate_stream(
 // A reactor that only ends the call.
 grpc::ServerWriteReactor<grpc::ByteBuffer>* end_stream(const grpc::Status& refusal);
 
+// Empty unless it was sent exactly once.
+std::string_view header(const grpc::CallbackServerContext& context, const char* name);
+
 // For a refusal that is worth retrying, says when. gRPC's own retry policy obeys it.
 void add_retry_hint(grpc::CallbackServerContext& context, const Status& status,
                     const Service& service);

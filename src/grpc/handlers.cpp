@@ -34,13 +34,6 @@ struct UnaryCall {
   }
 };
 
-// Empty unless it was sent exactly once.
-std::string_view header(const grpc::CallbackServerContext& context, const char* name) {
-  const auto [first, end] = context.client_metadata().equal_range(name);
-  if (first == end || std::next(first) != end) return {};
-  return {first->second.data(), first->second.size()};
-}
-
 }  // namespace
 
 grpc::Status Handlers::admit(grpc::CallbackServerContext& context, Caller& caller) const {

@@ -15,6 +15,7 @@
 
 #include "doorway.h"
 #include "handlers.h"
+#include "prefill_handler.h"
 
 namespace takt {
 namespace {
@@ -60,7 +61,7 @@ void capture_library_logs() {
 class Listener final : public GrpcServer {
  public:
   Listener(std::unique_ptr<Doorway> doorway, Service& service)
-      : doorway_(std::move(doorway)), handlers_(service, *doorway_) {}
+      : doorway_(std::move(doorway)), handlers_(service, *doorway_), prefill_(service) {}
 
   ~Listener() override {
     doorway_->stop();
@@ -82,6 +83,7 @@ class Listener final : public GrpcServer {
         grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
         credentials(config.tls));
     builder.RegisterService(&handlers_);
+    builder.RegisterService(&prefill_);
     server_ = builder.BuildAndStart();
     if (!server_) return internal_error("the gRPC server did not start; the log says why");
     set_health(true, false);
@@ -102,11 +104,12 @@ class Listener final : public GrpcServer {
     health.SetServingStatus("liveness", live);
   }
 
-  int64_t open_streams() const override { return handlers_.open_streams(); }
+  int64_t open_streams() const override { return handlers_.open_streams() + prefill_.open_streams(); }
 
  private:
   std::unique_ptr<Doorway> doorway_;
   Handlers handlers_;
+  PrefillHandler prefill_;
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
   std::unique_ptr<grpc::Server> server_;
 };

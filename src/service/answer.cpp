@@ -43,9 +43,10 @@ Answer::Answer(int32_t index, const ValidRequest& valid, const Tokenizer& tokeni
       usage_{.prompt_tokens = static_cast<int32_t>(valid.request.prompt.size())} {}
 
 std::optional<Delta> Answer::on_scheduled(const Scheduled& scheduled, TimePoint at) {
-  usage_.cached_tokens = scheduled.cached_tokens;
+  usage_.cached_tokens = scheduled.cached_tokens - scheduled.imported_tokens;
+  usage_.imported_tokens = scheduled.imported_tokens;
   metrics_->answer_scheduled(
-      timeline_.mark_scheduled(at, usage_.prompt_tokens - usage_.cached_tokens));
+      timeline_.mark_scheduled(at, usage_.prompt_tokens - scheduled.cached_tokens));
   if (!echo_) return std::nullopt;
   Delta delta{.index = index_, .echoed = true, .text = std::move(*echo_), .usage = usage_};
   if (wants_logprobs_) {

@@ -59,11 +59,22 @@ void Dispatcher::open(std::shared_ptr<Call> call) {
   calls_.emplace(id, std::move(call));
 }
 
-void Dispatcher::start(CallId id, const ValidRequest& valid, const ServedModel& model,
+const Call* Dispatcher::hold(CallId id) {
+  Call* call = find_open(id);
+  if (call != nullptr) call->transfer_since = Clock::now();
+  return call;
+}
+
+bool Dispatcher::is_held(CallId id) {
+  const Call* call = find_open(id);
+  return call != nullptr && call->transfer_since && call->answers.empty();
+}
+
+bool Dispatcher::start(CallId id, const ValidRequest& valid, const ServedModel& model,
                        Engine& engine) {
   engine_ = &engine;
   Call* call = find_open(id);
-  if (call == nullptr) return;
+  if (call == nullptr) return false;
 
   call->prompt_tokens = static_cast<int32_t>(valid.request.prompt.size());
   call->max_tokens = valid.request.max_tokens;
@@ -79,13 +90,14 @@ void Dispatcher::start(CallId id, const ValidRequest& valid, const ServedModel& 
   }
   if (const Status status = engine.submit(std::move(requests)); !status.ok()) {
     refuse(id, status);
-    return;
+    return false;
   }
-  const Timeline timeline(call->arrived_at, now, clocks_);
+  const Timeline timeline(call->arrived_at, now, clocks_, now - call->transfer_since.value_or(now));
   for (int32_t i = 0; i < valid.answers; ++i) {
     call->answers.emplace_back(i, valid, *model.tokenizer, timeline, metrics_);
   }
   call->unfinished = call->unreleased = valid.answers;
+  return true;
 }
 
 void Dispatcher::refuse(CallId id, const Status& status) {
@@ -149,7 +161,7 @@ void Dispatcher::deliver(const Event& event) {
     answer.on_resumed();
   } else if (const auto* scheduled = std::get_if<Scheduled>(&event.what)) {
     if (config_.prefix_caching) {
-      metrics_.prefix_cache_queried(answer.usage().prompt_tokens, scheduled->cached_tokens);
+      metrics_.prefix_cache_queried(answer.usage().prompt_tokens, scheduled->cached_tokens - scheduled->imported_tokens);
     }
     if (const auto echo = answer.on_scheduled(*scheduled, event.at)) send(call, *echo, event.at);
   } else if (const auto* scored = std::get_if<Scored>(&event.what)) {
@@ -214,7 +226,9 @@ RequestRecord Dispatcher::describe(const Call& call, TimePoint now) const {
                        .prompt_tokens = call.prompt_tokens,
                        .max_tokens = call.max_tokens};
   if (call.answers.empty()) {
-    record.account.whole[Cause::kTokenize] = std::max(now - call.arrived_at, Duration::zero());
+    const TimePoint tokenized = std::min(call.transfer_since.value_or(now), now);
+    record.account.whole[Cause::kTokenize] = std::max(tokenized - call.arrived_at, Duration::zero());
+    record.account.whole[Cause::kTransfer] = now - tokenized;
     record.account.first_token = record.account.whole;
     record.misses = config_.targets.misses(record.account);
   }
@@ -226,6 +240,7 @@ RequestRecord Dispatcher::describe(const Call& call, TimePoint now) const {
       continue;
     }
     record.cached_tokens = answer.usage().cached_tokens;
+    record.imported_tokens = answer.usage().imported_tokens;
     record.account = account;
     record.misses = std::move(misses);
   }

@@ -40,12 +40,14 @@ Service::~Service() {
   // Once every call has its outcome the dispatcher leaves the engine alone, so the engine can go.
   // The delivery thread goes last and takes the engine's final events.
   tokenizers_.reset();
+  stop_transfers();
   abort();
+  importer_.reset();
   engine_.reset();
 }
 
 void Service::start(ServedModel model, const EngineConfig& config, Backend& backend,
-                    const TransferConfig* /*role*/) {
+                    const TransferConfig* role) {
   TAKT_CHECK(state_ == State::kLoading);
   const SchedulerConfig& scheduler = config.scheduler;
   metrics_.describe_cache(scheduler.num_blocks, scheduler.block_size,
@@ -55,6 +57,7 @@ void Service::start(ServedModel model, const EngineConfig& config, Backend& back
   max_output_tokens_ = model_.max_output_tokens;
   max_waiting_ = config.max_num_waiting_reqs;
   engine_ = std::make_unique<Engine>(config, backend, static_cast<EngineListener&>(*this));
+  if (role != nullptr) take_role(*role);
   started_ = true;
   state_ = State::kReady;
 }
@@ -143,7 +146,10 @@ CallId Service::generate(GenerateInput input, std::shared_ptr<ResponseSink> sink
 }
 
 void Service::cancel(CallId id) {
-  delivery_.post([this, id, at = Clock::now()] { dispatcher_.cancel(id, at); });
+  delivery_.post([this, id, at = Clock::now()] {
+    if (dispatcher_.is_held(id)) cancel_transfer(id);
+    dispatcher_.cancel(id, at);
+  });
 }
 
 void Service::count_refused(const Status& status, TimePoint arrived_at) {
@@ -212,7 +218,10 @@ std::string Service::render_metrics() {
                 .waiting = now.waiting,
                 .kv_cache_usage = now.kv_cache_usage,
                 .predicted_queue_delay = now.predicted_queue_delay,
-                .targets_impossible = now.targets.impossible};
+                .targets_impossible = now.targets.impossible,
+                .transferring = now.transfers,
+                .transfer_blocks = now.transfer_blocks,
+                .prefill_servers_up = prefill_servers_in_use()};
   {
     const std::scoped_lock lock(targets_mutex_);
     gauges.targets = targets_;
@@ -271,9 +280,9 @@ Status Service::admit(int64_t bytes, std::function<void()> task) {
 void Service::prepare(CallId id, const GenerateInput& input) {
   ServedModel model = model_;
   model.max_output_tokens = max_output_tokens_;
-  delivery_.post([this, id, valid = validate(input, model, random_bits())] {
+  delivery_.post([this, id, valid = validate(input, model, random_bits())]() mutable {
     if (valid.ok()) {
-      dispatcher_.start(id, *valid, model_, *engine_);
+      start_call(id, *std::move(valid));
     } else {
       dispatcher_.refuse(id, valid.status());
     }

@@ -25,6 +25,7 @@ namespace takt {
 class BlockSource;
 class Exporter;
 class Importer;
+class TimerThread;
 struct TransferConfig;
 
 struct ServiceConfig {
@@ -123,10 +124,15 @@ class Service : private EngineListener {
   // Runs `task` on the tokenizer threads, unless it is refused.
   Status admit(int64_t bytes, std::function<void()> task);
   void prepare(CallId id, const GenerateInput& input);
-  // On the delivery thread. False if the prompt is to be computed here, and `valid` is untouched.
-  bool start_by_transfer(CallId id, ValidRequest& valid, const std::string& tenant,
-                         TimePoint deadline);
   uint64_t random_bits();
+
+  // roles.cpp
+  void take_role(const TransferConfig& role);
+  // These two are for the delivery thread. A long prompt goes by way of a prefill server.
+  void start_call(CallId id, ValidRequest valid);
+  void cancel_transfer(CallId id);
+  void stop_transfers();
+  int32_t prefill_servers_in_use() const;
 
   const std::string model_name_;
   const int64_t max_request_bytes_;
@@ -148,7 +154,8 @@ class Service : private EngineListener {
 
   TaskPool delivery_{1, "takt-deliver"};
   std::unique_ptr<Engine> engine_;
-  std::shared_ptr<Importer> importer_;  // on a decode server
+  std::shared_ptr<TimerThread> transfer_timers_;  // this and importer_ on a decode server
+  std::shared_ptr<Importer> importer_;
   std::shared_ptr<Exporter> exporter_;  // on a prefill server
   std::unique_ptr<TextWorkers> tokenizers_ = std::make_unique<TextWorkers>();
 };

@@ -9,15 +9,7 @@
 
 #include "takt/core/time.h"
 
-// The decisions of a decode server, without a clock or a thread, so that the planner makes the
-// same.
 namespace takt {
-
-// Whether a prompt goes to a prefill server.
-constexpr bool worth_transferring(int64_t prompt_tokens, int64_t cached_tokens,
-                                  int32_t min_tokens) {
-  return prompt_tokens - cached_tokens >= min_tokens;
-}
 
 // Picks the usable server that owes this one the fewest blocks. Equals take turns.
 class PrefillChooser {

@@ -23,7 +23,8 @@ SimBackend::SimBackend(SimConfig config, SimClock clock)
 void SimBackend::launch(const Step& step) {
   TAKT_CHECK(std::cmp_less(launched_ - collected_, config_.depth));
   StepResult& flight = flights_[launched_++ % flights_.size()];
-  busy_until_ = std::max(busy_until_, clock_.now()) + config_.cost->predict(shape_of(step));
+  const TimePoint start = std::max(busy_until_, clock_.now());
+  busy_until_ = start + config_.jitter.stretch(config_.cost->predict(shape_of(step)), start);
   flight.finished_at = busy_until_;
   flight.samples.clear();
   for (const Sample& sample : step.samples) flight.samples.push_back(draw(step, sample));

@@ -10,6 +10,7 @@
 
 #include "takt/core/backend.h"
 #include "takt/core/time.h"
+#include "takt/cost/jitter.h"
 #include "takt/cost/step_cost.h"
 
 namespace takt {
@@ -25,6 +26,7 @@ struct SimConfig {
   int depth = 1;
   int32_t vocabulary_size = 0;
   std::vector<TokenId> filler;  // every answer is these, over and over; not empty
+  Jitter jitter;
 };
 
 // A device that computes nothing, and takes as long over it as the cost model says.
