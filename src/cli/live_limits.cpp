@@ -28,7 +28,9 @@ void apply_live_settings(const Settings& settings, Settings::Device device, int3
   scheduler.ttft_target = settings.ttft_target;
   scheduler.itl_target = settings.itl_target;
   scheduler.tpot_target = settings.tpot_target;
-  scheduler.num_speculative_tokens = settings.num_speculative_tokens;
+  // Filler repeats, so every guess at it would be right.
+  scheduler.num_speculative_tokens =
+      settings.device == Settings::Device::kSim ? 0 : settings.num_speculative_tokens;
   config.max_num_waiting_reqs = settings.max_num_waiting_reqs;
   config.max_num_waiting_tokens = settings.max_num_waiting_tokens;
 }

@@ -101,7 +101,7 @@ ServedModel describe(const LoadedModel& loaded, const ModelConfig& config, int32
 }
 
 // Scales the usual proportions of the device's kernels to a few timed steps.
-Status seed_cost(LoadedModel& loaded, int32_t gpus) {
+Status seed_cost(LoadedModel& loaded) {
   Machine& machine = loaded.machine;
   machine.rates = typical_cpu_rates();
   if (loaded.device == Device::kCuda) {
@@ -163,7 +163,7 @@ Result<LoadedModel> load_real(const Settings& settings) {
                                .vocabulary_size = sizes.vocabulary_size,
                                .sampling = loaded.served.defaults},
                     .is_emulated = is_emulated(device)};
-  TAKT_RETURN_IF_ERROR(seed_cost(loaded, gpus));
+  TAKT_RETURN_IF_ERROR(seed_cost(loaded));
   return loaded;
 }
 
@@ -212,12 +212,9 @@ Result<LoadedModel> load_simulated(const Settings& settings) {
                pool.block_size);
 
   LoadedModel loaded{.device = simulation.device(), .engine = plan::engine_of(replica)};
-  TAKT_ASSIGN_OR_RETURN(const auto random_weights, open_checkpoint({}, Settings::LoadFormat::kDummy));
-  if (settings.prefill_key) {
-    TAKT_ASSIGN_OR_RETURN(loaded.fingerprint, fingerprint(simulation.config, *random_weights));
-    loaded.fingerprint += number_formats(simulation.shape);
-    loaded.simulated_block_bytes = replica.kv_bytes_per_token * pool.block_size;
-  }
+  loaded.fingerprint = fmt::format("{} layers of {}{}", simulation.config.layers,
+                                   simulation.config.hidden_size, number_formats(simulation.shape));
+  loaded.simulated_block_bytes = replica.kv_bytes_per_token * pool.block_size;
   GenerationDefaults defaults;
   TAKT_ASSIGN_OR_RETURN(loaded.tokenizer, load_tokenizer(simulation.folder, false));
   if (simulation.folder) {

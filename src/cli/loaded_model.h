@@ -36,7 +36,7 @@ struct LoadedModel {
   ServedModel served;
   EngineConfig engine;
   Machine machine;
-  // For transfers; set only with a prefill-key.
+  // For transfers. A real model has a fingerprint only with a prefill-key.
   std::string fingerprint;
   std::optional<int64_t> simulated_block_bytes;  // what a block would weigh on the real device
 };

@@ -31,6 +31,7 @@ struct PlanOptions {
   WorkloadOptions load;
   std::optional<int32_t> users;
   std::optional<int32_t> replicas;
+  int32_t prefill_replicas = 0;
   int32_t gpus_per_node = 8;
   std::optional<double> gpu_price;
   bool find_gpus = false;
@@ -166,7 +167,11 @@ Status check_options(const PlanOptions& options, const Settings& settings) {
 
   const bool searches =
       load.find_capacity || options.tune || options.compare_capacity || options.find_gpus;
-  const std::array<std::pair<bool, const char*>, 9> faults = {{
+  const std::array<std::pair<bool, const char*>, 11> faults = {{
+      {options.prefill_replicas > 0 && options.replicas.value_or(INT32_MAX) > 256,
+       "--prefill-replicas needs --replicas, of at most 256"},
+      {options.prefill_replicas > 0 && !settings.enable_prefix_caching,
+       "--prefill-replicas needs enable-prefix-caching, which transfers pass through"},
       {options.users && (load.has("--rate") || load.has("--concurrency") || load.has("--speedup") ||
                          load.has("--burstiness")),
        "--users is a closed loop, and goes with none of --rate, --concurrency, --speedup and "
@@ -219,6 +224,7 @@ plan::Question make_question(const PlanOptions& options, const LoadedSettings& l
       .spec = spec,
       .judgement = options.load.judgement,
       .replicas = options.replicas.value_or(1),
+      .prefill_replicas = options.prefill_replicas,
       .gpus_per_node = options.gpus_per_node,
       .gpu_price = options.gpu_price,
       .find_gpus = options.find_gpus || (has_demand && !options.replicas && !is_series(spec)),
@@ -276,9 +282,11 @@ std::vector<Option> plan_options(PlanOptions& options) {
                     options.find_gpus),
       integer_option("--replicas", "Simulate so many servers, and do not search", 1, 100'000,
                      options.replicas),
+      integer_option("--prefill-replicas", "Beside them, so many that compute their long prompts", 0, 64,
+                     options.prefill_replicas),
       integer_option("--gpus-per-node", "Default: 8", 1, 1024, options.gpus_per_node),
       number_option("--gpu-price", "What a GPU costs for an hour", 0, 1e9, options.gpu_price),
-      switch_option("--no-compare", "Do not compare the ways of batching", options.no_compare),
+      switch_option("--no-compare", "Do not compare the ways of batching, or try prefill servers", options.no_compare),
       switch_option("--compare-capacity", "Find the capacity of each way of batching",
                     options.compare_capacity),
       switch_option("--tune", "Search the batch limits for the highest capacity, and save them",

@@ -5,6 +5,7 @@
 
 #include "sizing.h"
 #include "takt/backend/sim/models.h"
+#include "takt/cost/kernel_cost.h"
 
 namespace takt {
 namespace {
@@ -96,6 +97,12 @@ Result<plan::Replica> simulated_replica(const Simulation& simulation, const Sett
                         .max_model_len = fit_context(sizes, blocks),
                         .vocabulary_size = simulation.config.vocabulary_size};
   replica.engine.cost = make_step_cost(simulation.hardware, simulation.shape, gpus);
+  replica.kv_bytes_per_token = memory.cache_bytes_per_token * gpus;
+  if (const HardwareProfile& hardware = simulation.hardware; hardware.calibration) {
+    replica.jitter = hardware.calibration->jitter;
+    // A real server has no calibration, and learns its steps' times from this rough start.
+    replica.seed = std::make_shared<KernelCost>(hardware.kernels, simulation.shape, gpus);
+  }
   return replica;
 }
 

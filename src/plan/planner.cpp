@@ -8,6 +8,7 @@
 
 #include "search.h"
 #include "sections.h"
+#include "split.h"
 
 namespace takt::plan {
 namespace {
@@ -44,10 +45,6 @@ workload::Item longest(const Workload& workload, int32_t context) {
 std::string policy_name(Policy policy) {
   if (policy == Policy::kStatic) return "static";
   return policy == Policy::kFcfs ? "fcfs" : "targets";
-}
-
-Value percentile(const report::Distribution& samples, double report::Distribution::* which) {
-  return samples.samples > 0 ? Value(samples.*which) : Value();
 }
 
 class Planner {
@@ -148,6 +145,7 @@ class Planner {
 
   Status choose(const std::vector<Setup>& setups) {
     fleet_.replicas = question_.replicas;
+    fleet_.prefill_replicas = question_.prefill_replicas;
     adopt(setups.front());
     if (!question_.find_gpus) return {};
 
@@ -192,7 +190,7 @@ class Planner {
   // A fleet that was sized here is judged by one replica's capacity.
   Search capacity_search() const {
     const int32_t replicas = question_.find_gpus ? 1 : question_.replicas;
-    const double saturated = fleet_.saturated_rate * replicas;
+    const double saturated = fleet_.saturated_rate * (replicas + fleet_.prefill_replicas);
     const bool is_as_bench =
         question_.spec.num_requests || question_.spec.trace || !question_.hardware.is_gpu;
     return {.spec = with_enough_requests(question_, saturated),
@@ -249,7 +247,7 @@ class Planner {
     const Search search = capacity_search();
     TAKT_ASSIGN_OR_RETURN(FoundCapacity found, search_capacity(question_, setup_, search));
     report_.capacity = found.capacity;
-    const double saturated = fleet_.saturated_rate * search.replicas;
+    const double saturated = fleet_.saturated_rate * (search.replicas + fleet_.prefill_replicas);
     if (!search.sustained && found.capacity.rate * served_lengths().share > saturated) {
       report_.warnings.push_back("The capacity is above the flat-out rate of " +
                                  report::format_number(saturated) +
@@ -283,7 +281,10 @@ class Planner {
     if (Section cost = cost_section(question_, fleet_); !cost.facts.empty()) {
       report_.sections.push_back(std::move(cost));
     }
-    if (question_.compare) report_.sections.push_back(compare_batching());
+    if (!question_.compare) return {};
+    report_.sections.push_back(compare_batching());
+    TAKT_ASSIGN_OR_RETURN(Section split, compare_splits(question_, setup_, load(), fleet_));
+    if (!split.facts.empty()) report_.sections.push_back(std::move(split));
     return {};
   }
 
@@ -298,7 +299,7 @@ class Planner {
       const int32_t on_a_node = std::max(question_.gpus_per_node / setup_.gpus, 1);
       report_.gpus = fleet_.gpus();
       report_.replicas = fleet_.replicas;
-      report_.nodes = (fleet_.replicas + on_a_node - 1) / on_a_node;
+      report_.nodes = (fleet_.servers() + on_a_node - 1) / on_a_node;
     } else {
       report_.warnings.push_back("No number of GPUs meets these targets. The figures are for " +
                                  std::to_string(fleet_.gpus()) +
@@ -309,6 +310,13 @@ class Planner {
         .facts = {{"saturated_rps", "One replica flat out", fleet_.saturated_rate, "requests/s"},
                   {"saturated_output_tokens_per_s", "Its output",
                    fleet_.saturated_rate * served_lengths().output, "tokens/s"}}};
+    if (fleet_.prefill_replicas > 0) {
+      section.facts.insert(
+          section.facts.end(),
+          {{"prefill_replicas", "Prefill servers", int64_t{fleet_.prefill_replicas}},
+           {"transfers", "Prompts long enough for them", fleet_.usage.transfers},
+           {"transfer_fallbacks", "Of those, not sent in full", fleet_.usage.fallbacks}});
+    }
     if (!question_.find_gpus) return section;
     section.facts.insert(
         section.facts.begin(),

@@ -1,14 +1,17 @@
 #include "takt/plan/replay.h"
 
 #include <algorithm>
+#include <deque>
+#include <optional>
 #include <queue>
 #include <string>
 #include <utility>
 #include <variant>
 #include <vector>
 
-#include "takt/backend/sim/sim_backend.h"
-#include "takt/engine/pipeline.h"
+#include "node.h"
+#include "takt/transfer/exporter.h"
+#include "takt/transfer/importer.h"
 
 namespace takt::plan {
 namespace {
@@ -16,50 +19,48 @@ namespace {
 using report::Outcome;
 using report::Record;
 
-constexpr TimePoint kStart = TimePoint() + std::chrono::hours(1);
 constexpr TimePoint kEndOfTime = kStart + (100 * workload::kMaxSpan);
 
-// Filler repeats, so every guess at it would be right.
-EngineConfig engine_of(const Replica& replica) {
-  EngineConfig engine = replica.engine;
-  if (replica.seed) engine.cost = replica.seed;
-  engine.scheduler.num_speculative_tokens = 0;
-  return engine;
-}
+// What the servers of one replay have in common.
+struct Setting {
+  const Replica& replica;
+  const workload::Workload& workload;
+  const PrefillServers& prefill;
+  Replay& out;
+  std::function<void()> on_end;
+};
 
-// One replica with its clients. Time moves only while the engine waits for a step, or is idle.
-class Server final : EngineListener {
+// What one replica is dealt.
+struct Share {
+  std::vector<size_t> items;     // into the workload's
+  std::vector<Duration> starts;  // of its users; empty in an open loop
+};
+
+// One replica with its clients.
+class Server {
  public:
-  // Serves `items`, which index the workload's. `starts` is empty in an open loop.
-  Server(const Replica& replica, const workload::Workload& workload, std::vector<size_t> items,
-         std::vector<Duration> starts, Replay& out, std::function<void()> on_end)
-      : replica_(replica),
-        workload_(workload),
-        items_(std::move(items)),
-        free_users_(std::greater<>(), std::move(starts)),
-        out_(out),
-        on_end_(std::move(on_end)),
-        backend_({.cost = replica.engine.cost,
-                  .depth = replica.depth,
-                  .vocabulary_size = replica.vocabulary_size,
-                  .filler = {0}},
-                 {.now = [this] { return now_; }, .wait_until = [this](auto end) { pass(end); }}),
-        pipeline_(engine_of(replica), backend_, *this, [this] { return now_; }) {}
-
-  Status run() {
-    while (now_ < kEndOfTime) {
-      if (pipeline_.advance() || open_ > 0) continue;
-      if (next_arrival() == kNever) {
-        out_.targets = pipeline_.stats().targets;
-        return {};
-      }
-      pass(next_arrival());
-    }
-    return invalid_argument("the run would last over a century");
+  Server(const Setting& setting, Share share, const std::shared_ptr<VirtualTime>& time,
+         const std::vector<std::shared_ptr<BlockSource>>& prefill_servers)
+      : setting_(setting),
+        workload_(setting.workload),
+        time_(*time),
+        items_(std::move(share.items)),
+        free_users_(std::greater<>(), std::move(share.starts)),
+        node_(setting.replica, *time, setting.out.usage, [this](const Event& e) { on_event(e); }) {
+    if (prefill_servers.empty()) return;
+    const BlockFormat format = node_.format();
+    const SimulatedLink link(setting.prefill.link_bytes_per_second,
+                             setting.replica.kv_bytes_per_token * format.block_size);
+    importer_.emplace(ImportConfig{.format = format,
+                                   .servers = prefill_servers,
+                                   .min_tokens = setting.prefill.min_tokens,
+                                   .timeout = setting.prefill.timeout,
+                                   .link = link},
+                      node_.pipeline().transfers(), time);
   }
 
- private:
-  bool is_closed() const { return workload_.concurrency > 0; }
+  Node& node() { return node_; }
+  bool is_done() const { return ended_ == items_.size() && node_.next_due() == kNever; }
 
   TimePoint next_arrival() const {
     if (next_ == items_.size() || (is_closed() && free_users_.empty())) return kNever;
@@ -68,42 +69,58 @@ class Server final : EngineListener {
   }
 
   // Requests arrive during a step too, and meet the queue's limits as they stand at that moment.
-  void pass(TimePoint end) {
-    for (TimePoint at = next_arrival(); at <= end; at = next_arrival()) {
-      now_ = std::max(now_, at);
-      if (is_closed()) free_users_.pop();
-      arrive(items_[next_++], at - kTransit);
-    }
-    now_ = std::max(now_, end);
-  }
-
-  void arrive(size_t index, TimePoint due) {
+  void arrive() {
+    const TimePoint due = next_arrival() - kTransit;
+    if (is_closed()) free_users_.pop();
+    const size_t index = items_[next_++];
     const workload::Item& item = workload_.items[index];
-    Record& record = out_.run.records[index];
+    Record& record = record_of(index);
     record.group = item.group;
     record.due = due - kStart;
     record.prompt_tokens = item.input_tokens;
     record.asked_tokens = item.output_tokens;
-    if (const Status status = submit(index, due); status.ok()) {
-      ++open_;
+    const Replica& replica = setting_.replica;
+    if (int64_t{item.input_tokens} + item.output_tokens > replica.max_model_len) {
+      fail(record,
+           invalid_argument("the prompt and the output are over the context of " +
+                            std::to_string(replica.max_model_len) + " tokens"),
+           time_.now());
+      return;
+    }
+    Request request{.id = index,
+                    .prompt = workload::make_prompt(workload_, index, replica.vocabulary_size),
+                    .max_tokens = item.output_tokens,
+                    .arrived_at = due};
+    if (importer_ && importer_->wants(request)) {
+      import(request);
     } else {
-      fail(record, status, now_);
+      submit(std::move(request));
     }
   }
 
-  Status submit(size_t index, TimePoint due) {
-    const workload::Item& item = workload_.items[index];
-    if (int64_t{item.input_tokens} + item.output_tokens > replica_.max_model_len) {
-      return invalid_argument("the prompt and the output are over the context of " +
-                              std::to_string(replica_.max_model_len) + " tokens");
-    }
-    std::vector<Request> requests(1);
-    requests[0] = {.id = index,
-                   .prompt = workload::make_prompt(workload_, index, replica_.vocabulary_size),
-                   .max_tokens = item.output_tokens,
-                   .arrived_at = due,
-                   .queued_at = now_};
-    return pipeline_.submit(std::move(requests));
+ private:
+  bool is_closed() const { return workload_.concurrency > 0; }
+  Record& record_of(RequestId id) { return setting_.out.run.records[id]; }
+
+  void import(const Request& request) {
+    importer_->begin(request.id, request, "", [this, waiting = request](Imported imported) mutable {
+      Usage& usage = setting_.out.usage;
+      usage.transfers += imported.result ? 1 : 0;
+      usage.fallbacks += imported.result && imported.result != TransferResult::kComplete ? 1 : 0;
+      record_of(waiting.id).transfer = time_.now() - (waiting.arrived_at + kTransit);
+      waiting.import = imported.id;
+      if (!submit(std::move(waiting))) node_.pipeline().transfers().close_transfer(imported.id);
+    });
+  }
+
+  bool submit(Request request) {
+    Record& record = record_of(request.id);
+    request.queued_at = time_.now();
+    std::vector<Request> requests;
+    requests.push_back(std::move(request));
+    const Status status = node_.pipeline().submit(std::move(requests));
+    if (!status.ok()) fail(record, status, time_.now());
+    return status.ok();
   }
 
   void fail(Record& record, const Status& status, TimePoint at) {
@@ -115,70 +132,97 @@ class Server final : EngineListener {
     record.outcome = outcome;
     record.ended = at - kStart;
     if (is_closed()) free_users_.push(record.ended + workload_.think_time);
-    on_end_();
+    ++ended_;
+    setting_.on_end();
   }
 
-  void on_events(std::vector<Event> events) override {
-    for (const Event& event : events) {
-      Record& record = out_.run.records[event.request];
-      if (const auto* generated = std::get_if<Generated>(&event.what)) {
-        record.add_tokens(event.at - kStart);
-        if (generated->finish == FinishReason::kNone) continue;
-        record.finish_reason = "length";
-        end(record, Outcome::kSucceeded, event.at);
-      } else if (const auto* scheduled = std::get_if<Scheduled>(&event.what)) {
-        record.cached_tokens = scheduled->cached_tokens;
-        record.queue = event.at - (kStart + record.due + kTransit);
-        record.gaps_ms.reserve(record.asked_tokens - 1);
-      } else if (const auto* aborted = std::get_if<Aborted>(&event.what)) {
-        fail(record, aborted->status, event.at);
-      } else if (std::holds_alternative<Preempted>(event.what)) {
-        ++out_.usage.preemptions;
-      } else if (std::holds_alternative<Released>(event.what)) {
-        --open_;
-      }
+  void on_event(const Event& event) {
+    Record& record = record_of(event.request);
+    if (const auto* generated = std::get_if<Generated>(&event.what)) {
+      record.add_tokens(event.at - kStart);
+      if (generated->finish == FinishReason::kNone) return;
+      record.finish_reason = "length";
+      end(record, Outcome::kSucceeded, event.at);
+    } else if (const auto* scheduled = std::get_if<Scheduled>(&event.what)) {
+      record.cached_tokens = scheduled->cached_tokens - scheduled->imported_tokens;
+      record.queue =
+          event.at - (kStart + record.due + kTransit + record.transfer.value_or(Duration::zero()));
+      record.gaps_ms.reserve(record.asked_tokens - 1);
+    } else if (const auto* aborted = std::get_if<Aborted>(&event.what)) {
+      fail(record, aborted->status, event.at);
+    } else if (std::holds_alternative<Preempted>(event.what)) {
+      ++setting_.out.usage.preemptions;
     }
   }
 
-  void on_step(const StepRecord& step) override {
-    const SchedulerConfig& config = replica_.engine.scheduler;
-    const double seconds = to_seconds(step.finished_at - step.started_at);
-    const double decoding = step.predicted > step.predicted_decodes
-                                ? to_seconds(step.predicted_decodes) / to_seconds(step.predicted)
-                                : 1;
-    Usage& usage = out_.usage;
-    ++usage.steps;
-    usage.decode_seconds += seconds * decoding;
-    usage.prefill_seconds += seconds * (1 - decoding);
-    usage.kv_token_seconds += seconds * step.kv_cache_usage * config.num_blocks * config.block_size;
-  }
-
-  void on_fault(const Status& /*fault*/) override { TAKT_CHECK(false); }  // SimBackend has none
-
-  const Replica& replica_;
+  const Setting& setting_;
   const workload::Workload& workload_;
+  const VirtualTime& time_;
   std::vector<size_t> items_;
   size_t next_ = 0;  // into items_
+  size_t ended_ = 0;
   // When each user who is not waiting for an answer will ask.
   std::priority_queue<Duration, std::vector<Duration>, std::greater<>> free_users_;
-  int64_t open_ = 0;  // submitted and not yet released
-  Replay& out_;
-  std::function<void()> on_end_;
-  TimePoint now_ = kStart;
-  SimBackend backend_;
-  Pipeline pipeline_;
+  Node node_;
+  std::optional<Importer> importer_;
 };
+
+// Runs some replicas and the prefill servers on one clock. At one moment, requests arrive first, then
+// transfers move, and then engines.
+Status run_together(const Setting& setting, std::span<Share> shares) {
+  const auto time = std::make_shared<VirtualTime>();
+  std::deque<Node> prefill_nodes;
+  std::vector<std::shared_ptr<BlockSource>> sources;
+  std::vector<Node*> nodes;
+  for (int32_t i = 0; i < setting.prefill.count; ++i) {
+    Node& node = prefill_nodes.emplace_back(setting.replica, *time, setting.out.usage, nullptr);
+    nodes.push_back(&node);
+    sources.push_back(
+        std::make_shared<Exporter>(ExportConfig{.format = node.format(),
+                                                .vocabulary_size = setting.replica.vocabulary_size,
+                                                .max_model_len = setting.replica.max_model_len,
+                                                .lease = setting.prefill.timeout,
+                                                .clock = [&time] { return time->now(); }},
+                                   node.pipeline().transfers()));
+  }
+  std::deque<Server> servers;
+  for (Share& share : shares) {
+    nodes.push_back(&servers.emplace_back(setting, std::move(share), time, sources).node());
+  }
+
+  while (!std::ranges::all_of(servers, &Server::is_done)) {
+    Server& server = *std::ranges::min_element(servers, {}, &Server::next_arrival);
+    Node& node = **std::ranges::min_element(nodes, {}, &Node::next_due);
+    const TimePoint arrival = server.next_arrival();
+    const TimePoint next = std::min({arrival, time->next_due(), node.next_due()});
+    if (next >= kEndOfTime) return invalid_argument("the run would last over a century");
+    time->move_to(next);
+    if (arrival <= time->now()) {
+      server.arrive();
+    } else if (time->next_due() <= time->now()) {
+      time->run_next();
+    } else {
+      node.advance();
+    }
+  }
+  setting.out.targets = servers.back().node().pipeline().stats().targets;
+  return {};
+}
 
 }  // namespace
 
 Result<Replay> replay(const Replica& replica, const workload::Workload& workload, int32_t replicas,
                       const std::function<void(double)>& progress, std::span<const Duration> starts,
-                      const PrefillServers& /*prefill*/) {
+                      const PrefillServers& prefill) {
   TAKT_CHECK(replicas > 0);
   const size_t count = workload.items.size();
   const int32_t users = workload.concurrency;
-  std::vector<std::vector<size_t>> shares(replicas);
-  for (size_t i = 0; i < count; ++i) shares[(users > 0 ? i % users : i) % replicas].push_back(i);
+  std::vector<Share> shares(replicas);
+  for (size_t i = 0; i < count; ++i) shares[(users > 0 ? i % users : i) % replicas].items.push_back(i);
+  for (int32_t user = 0; user < users; ++user) {
+    shares[user % replicas].starts.push_back(starts.empty() ? Duration::zero() : starts[user]);
+  }
+  std::erase_if(shares, [](const Share& share) { return share.items.empty(); });
 
   Replay out{.run = report::run_of(workload)};
   out.run.records.resize(count);
@@ -186,13 +230,12 @@ Result<Replay> replay(const Replica& replica, const workload::Workload& workload
   const auto on_end = [&] {
     if (++ended % 64 == 0 && progress) progress(static_cast<double>(ended) / count);
   };
-  for (int32_t i = 0; i < replicas && !shares[i].empty(); ++i) {
-    std::vector<Duration> own;
-    for (int32_t user = i; user < users; user += replicas) {
-      own.push_back(starts.empty() ? Duration::zero() : starts[user]);
-    }
-    Server server(replica, workload, std::move(shares[i]), std::move(own), out, on_end);
-    TAKT_RETURN_IF_ERROR(server.run());
+  const Setting setting{
+      .replica = replica, .workload = workload, .prefill = prefill, .out = out, .on_end = on_end};
+  // Without prefill servers the replicas share nothing, so only one need be in memory at a time.
+  const size_t together = prefill.count > 0 ? shares.size() : 1;
+  for (size_t i = 0; i < shares.size(); i += together) {
+    TAKT_RETURN_IF_ERROR(run_together(setting, std::span(shares).subspan(i, together)));
   }
   return out;
 }

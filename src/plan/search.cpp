@@ -152,7 +152,7 @@ Status try_settings(const Question& question, Search search, const Settings& set
 
 Result<Setup> make_setup(const Question& question, const Settings& settings, int32_t gpus) {
   TAKT_ASSIGN_OR_RETURN(Replica replica, question.replica(settings, gpus));
-  return Setup{.settings = settings, .gpus = gpus, .replica = std::move(replica)};
+  return Setup{.settings = settings, .gpus = gpus, .replica = std::move(replica), .prefill_replicas = question.prefill_replicas};
 }
 
 Result<Replay> simulate(const Question& question, const Setup& setup, const Workload& workload,
@@ -164,7 +164,11 @@ Result<Replay> simulate(const Question& question, const Setup& setup, const Work
     if (question.progress) question.progress(what, share);
   };
   return replay(setup.replica, workload, replicas, progress,
-                user_starts(question, setup, workload, replicas));
+                user_starts(question, setup, workload, replicas),
+                {.count = setup.prefill_replicas,
+                 .min_tokens = setup.settings.prefill_min_tokens,
+                 .timeout = setup.settings.prefill_timeout,
+                 .link_bytes_per_second = setup.settings.kv_link_bytes_per_second});
 }
 
 MeanLengths mean_lengths(const Workload& workload, const Replica* replica) {
@@ -190,6 +194,7 @@ Result<double> saturated_rate(const Question& question, const Setup& setup,
                               const Workload& workload) {
   Setup patient = setup;
   patient.saturated_rate = 0;
+  patient.prefill_replicas = 0;
   EngineConfig& engine = patient.replica.engine;
   engine.max_num_waiting_reqs = std::numeric_limits<int32_t>::max();
   engine.max_num_waiting_tokens = std::numeric_limits<int64_t>::max();
@@ -275,7 +280,7 @@ Result<FoundCapacity> search_capacity(const Question& question, const Setup& set
     return std::move(replay.run);
   };
   const double most =
-      search.sustained ? setup.saturated_rate * search.replicas : search.first_rate * 1e4;
+      search.sustained ? setup.saturated_rate * (search.replicas + setup.prefill_replicas) : search.first_rate * 1e4;
   const report::CapacitySearch rates{.first_rate = search.first_rate,
                                      .least_rate = search.first_rate / 256,
                                      .most_rate = most,

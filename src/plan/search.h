@@ -15,6 +15,7 @@ struct Setup {
   Settings settings;
   int32_t gpus = 1;  // in each replica
   Replica replica;
+  int32_t prefill_replicas = 0;  // beside those that are simulated
   double saturated_rate = 0;  // on the load in question; 0 until it is found
 };
 

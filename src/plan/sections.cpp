@@ -264,7 +264,7 @@ Section cost_section(const Question& question, const Fleet& fleet) {
                 {"cost.per_million_output_tokens",
                  question.gpu_price ? "All of it, for a million output tokens" : "",
                  priced(hours / output)},
-                {"cost.busy", "Time in steps", busy / (fleet.replicas * summary.seconds), "%"},
+                {"cost.busy", "Time in steps", busy / (fleet.servers() * summary.seconds), "%"},
                 {"preemptions", "Preemptions", usage.preemptions}},
       .tables = {std::move(table)}};
   if (!question.gpu_price) section.notes.emplace_back("--gpu-price turns GPU-hours into money.");

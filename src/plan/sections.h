@@ -15,12 +15,18 @@ namespace takt::plan {
 struct Fleet {
   int32_t gpus_each = 1;
   int32_t replicas = 1;
+  int32_t prefill_replicas = 0;
   double saturated_rate = 0;  // of one replica
   report::Summary summary;
   Usage usage;
 
-  int64_t gpus() const { return int64_t{gpus_each} * replicas; }
+  int32_t servers() const { return replicas + prefill_replicas; }
+  int64_t gpus() const { return int64_t{gpus_each} * servers(); }
 };
+
+inline report::Value percentile(const report::Distribution& samples, double report::Distribution::* which) {
+  return samples.samples > 0 ? report::Value(samples.*which) : report::Value();
+}
 
 // On `gpus` GPUs, whether or not the model fits them.
 Result<report::Section> fit_section(const Question& question, const Settings& settings,

@@ -30,7 +30,7 @@ void Service::take_role(const TransferConfig& role) {
     if (status.ok()) {
       spdlog::info("prefill server {} is in use", names[server]);
     } else {
-      spdlog::warn("prefill server {} is out of use: {}", names[server], quote(status.message(), 300));
+      spdlog::warn("prefill server {} is out of use: {}", names[server], quote(status.message()));
     }
   };
   transfer_timers_ = std::make_shared<TimerThread>();

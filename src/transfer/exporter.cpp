@@ -30,18 +30,17 @@ class ExportStream final : public BlockStream {
 
 Status check_format(const BlockFormat& own, const BlockFormat& other) {
   const auto differs = [](const std::string& what, const std::string& here, const std::string& there) {
-    return not_found("the " + what + " is " + here + " on the prefill server and " + there +
-                     " on the decode server");
+    return not_found("its " + what + " is " + here + ", and the caller's is " + there);
   };
   if (own.model != other.model) return differs("model", quote(own.model), quote(other.model));
   if (own.block_size != other.block_size) {
     return differs("block-size", to_string(own.block_size), to_string(other.block_size));
   }
   if (own.layout != other.layout) {
-    return differs("KV cache's layout", quote(own.layout), quote(other.layout));
+    return differs("KV layout", quote(own.layout), quote(other.layout));
   }
   if (own.block_bytes != other.block_bytes) {
-    return differs("length of a block", to_string(own.block_bytes), to_string(other.block_bytes));
+    return differs("block length", to_string(own.block_bytes), to_string(other.block_bytes));
   }
   return {};
 }

@@ -23,15 +23,18 @@ struct Replica {
   int32_t vocabulary_size = 0;
   Jitter jitter;
   std::shared_ptr<const StepCost> seed;  // what its scheduler believes at first; null: the truth
+  int64_t kv_bytes_per_token = 1;  // on all its GPUs
 };
+
+// What its engine starts with.
+EngineConfig engine_of(const Replica& replica);
 
 // Servers that compute the replicas' long prompts. Each is set up like a replica.
 struct PrefillServers {
   int32_t count = 0;
   int32_t min_tokens = 1;
   Duration timeout = std::chrono::seconds(10);
-  double link_bytes_per_second = 1;  // into each replica
-  int64_t kv_bytes_per_token = 1;
+  int64_t link_bytes_per_second = 1;  // into each replica
 };
 
 // Summed over the servers. A step's decodes are charged what they would take alone, and its
@@ -42,8 +45,8 @@ struct Usage {
   double prefill_seconds = 0;
   double decode_seconds = 0;
   double kv_token_seconds = 0;  // slots held, times for how long
-  int64_t transfers = 0;        // prompts that a prefill server was asked for
-  int64_t fallbacks = 0;        // those of them that it did not send in full
+  int64_t transfers = 0;        // prompts that were long enough for a prefill server
+  int64_t fallbacks = 0;        // those of them that did not come in full
 };
 
 struct Replay {
