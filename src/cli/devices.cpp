@@ -98,8 +98,10 @@ Result<Placement> place_on_ranks(const std::shared_ptr<GpuGroup>& group, const C
                                  const OpsConfig& sizes, const Settings& settings) {
   const int32_t ranks = *settings.tensor_parallel_size;
   const ParallelModel::Sources sources{
-      .ops = [=](const Shard& shard) { return make_cuda_ops(shard_of(sizes, shard), options, group); },
-      .checkpoint = [folder, format = settings.load_format] { return open_checkpoint(folder, format); }};
+      .ops =
+          [=](const Shard& shard) { return make_cuda_ops(shard_of(sizes, shard), options, group); },
+      .checkpoint = [folder,
+                     format = settings.load_format] { return open_checkpoint(folder, format); }};
   spdlog::info("loading {} on {} GPUs", folder.string(), ranks);
   std::unique_ptr<ParallelModel> model;
   {
@@ -116,8 +118,8 @@ Result<Placement> place_on_ranks(const std::shared_ptr<GpuGroup>& group, const C
   return placed;
 }
 
-Result<Placement> place_on_gpus(const path& folder, const ModelConfig& config, const OpsConfig& sizes,
-                                const Settings& settings) {
+Result<Placement> place_on_gpus(const path& folder, const ModelConfig& config,
+                                const OpsConfig& sizes, const Settings& settings) {
   const int32_t ranks = settings.tensor_parallel_size.value_or(1);
   std::shared_ptr<GpuGroup> group;
   if (ranks > 1) {
@@ -163,7 +165,8 @@ bool is_emulated([[maybe_unused]] Device device) {
   return false;
 }
 
-Result<std::unique_ptr<Checkpoint>> open_checkpoint(const path& folder, Settings::LoadFormat format) {
+Result<std::unique_ptr<Checkpoint>> open_checkpoint(const path& folder,
+                                                    Settings::LoadFormat format) {
   if (format == Settings::LoadFormat::kDummy) return dummy_checkpoint();
   return open_safetensors(folder);
 }

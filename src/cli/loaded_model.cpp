@@ -231,7 +231,7 @@ Result<LoadedModel> load_simulated(const Settings& settings) {
                                                         .depth = replica.depth,
                                                         .vocabulary_size = replica.vocabulary_size,
                                                         .filler = std::move(filler),
-.jitter = replica.jitter});
+                                                        .jitter = replica.jitter});
   return loaded;
 }
 

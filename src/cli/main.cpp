@@ -6,8 +6,8 @@
 #include <list>
 
 #include "command.h"
-#include "flags.h"
 #include "devices.h"
+#include "flags.h"
 #include "logging.h"
 #include "takt/config/load.h"
 #include "takt/core/quote.h"

@@ -7,7 +7,8 @@ namespace takt {
 Result<std::optional<TransferConfig>> read_role(const Settings& settings) {
   if (!settings.prefill_key) return std::optional<TransferConfig>();
   if (!settings.enable_prefix_caching) {
-    return invalid_argument("prefill-key needs enable-prefix-caching, which transfers pass through");
+    return invalid_argument(
+        "prefill-key needs enable-prefix-caching, which transfers pass through");
   }
   if (settings.prefill_ca_cert) {
     TAKT_RETURN_IF_ERROR(read_pem("prefill-ca-cert", *settings.prefill_ca_cert).status());

@@ -97,7 +97,8 @@ Status Exports::send(Entry& entry, TimePoint now) {
   const int64_t batch_bytes = std::min(kMaxBatchBytes, entry.exported.window_bytes);
   while (!entry.leased.empty() && entry.unacknowledged < entry.exported.window_bytes &&
          unacknowledged_ < kMaxUnacknowledgedBytes) {
-    const int64_t count = std::clamp<int64_t>(batch_bytes / block_bytes, 1, std::ssize(entry.leased));
+    const int64_t count =
+        std::clamp<int64_t>(batch_bytes / block_bytes, 1, std::ssize(entry.leased));
     const auto blocks = std::span(entry.leased).first(count);
     std::string bytes(count * block_bytes, '\0');
     TAKT_RETURN_IF_ERROR(store_->read_blocks(blocks, std::as_writable_bytes(std::span(bytes))));

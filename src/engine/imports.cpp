@@ -19,7 +19,8 @@ ImportRange Imports::open(TransferId id, const Import& import, int32_t most_bloc
   }
   const int32_t first = entry.first = entry.next = static_cast<int32_t>(entry.blocks.size());
   const int32_t count = std::min(std::min(blocks, most_blocks) - first, tables_.pool().num_free());
-  if (count <= 0 || std::ssize(import.prompt) - (int64_t{first} * block_size_) < import.min_tokens) {
+  if (count <= 0 ||
+      std::ssize(import.prompt) - (int64_t{first} * block_size_) < import.min_tokens) {
     end(id);
     return {.first_block = first};
   }
@@ -34,7 +35,8 @@ Status Imports::write(TransferId id, std::string_view bytes) {
   const int64_t count = std::ssize(bytes) / store_->block_bytes();
   const auto room = std::span(entry.blocks).subspan(entry.next);
   Status status;
-  if (count == 0 || count > std::ssize(room) || count * store_->block_bytes() != std::ssize(bytes)) {
+  if (count == 0 || count > std::ssize(room) ||
+      count * store_->block_bytes() != std::ssize(bytes)) {
     status = invalid_argument(std::to_string(bytes.size()) + " bytes are not 1 to " +
                               std::to_string(room.size()) + " whole blocks");
   } else {
@@ -69,8 +71,8 @@ void Imports::on_event(Event& event) {
   if (found == open_.end()) return;
   if (auto* scheduled = std::get_if<Scheduled>(&event.what)) {
     const Entry& entry = found->second;
-    scheduled->imported_tokens = std::clamp(scheduled->cached_tokens - (entry.first * block_size_), 0,
-                                            (entry.next - entry.first) * block_size_);
+    scheduled->imported_tokens = std::clamp(scheduled->cached_tokens - (entry.first * block_size_),
+                                            0, (entry.next - entry.first) * block_size_);
   }
   end(claim.mapped());
 }

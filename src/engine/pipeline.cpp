@@ -63,7 +63,8 @@ void Pipeline::shut_down() {
   while (scheduler_.steps_in_flight() > 0) collect();
 }
 
-// Requests' deadlines need no timer: while any request is left a step is in flight or can be planned.
+// Requests' deadlines need no timer: while any request is left a step is in flight or can be
+// planned.
 void Pipeline::run() {
   while (inbox_.wait(transfers_.next_expiry())) advance();
   shut_down();

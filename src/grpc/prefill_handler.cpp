@@ -27,7 +27,8 @@ PrefillOrder to_order(const v1::PrefillRequest& request) {
           .priority = request.priority()};
 }
 
-// gRPC allows one write at a time, so the rest wait here. A batch is acknowledged once it is written.
+// gRPC allows one write at a time, so the rest wait here. A batch is acknowledged once it is
+// written.
 class PrefillStream final : public grpc::ServerWriteReactor<grpc::ByteBuffer>, public BlockSink {
  public:
   PrefillStream(grpc::CallbackServerContext& context, std::atomic<int64_t>& open_streams)

@@ -104,7 +104,9 @@ class Listener final : public GrpcServer {
     health.SetServingStatus("liveness", live);
   }
 
-  int64_t open_streams() const override { return handlers_.open_streams() + prefill_.open_streams(); }
+  int64_t open_streams() const override {
+    return handlers_.open_streams() + prefill_.open_streams();
+  }
 
  private:
   std::unique_ptr<Doorway> doorway_;

@@ -82,8 +82,8 @@ std::string timing_json(const Timing& timing) {
       R"({{"tokenize_ms":{},"transfer_ms":{},"queue_ms":{},"prefill_ms":{},"ttft_ms":{},)"
       R"("tpot_ms":{},"max_gap_ms":{},"e2e_ms":{},"parts":{{{}}},)"
       R"("max_gap_cause":{}}})",
-      ms(timing.tokenize), ms(timing.transfer), ms(timing.queue), ms(timing.prefill), ms(timing.ttft), ms(timing.tpot),
-      ms(timing.max_gap), ms(timing.e2e), parts,
+      ms(timing.tokenize), ms(timing.transfer), ms(timing.queue), ms(timing.prefill),
+      ms(timing.ttft), ms(timing.tpot), ms(timing.max_gap), ms(timing.e2e), parts,
       timing.max_gap_cause ? json_string(cause_name(*timing.max_gap_cause)) : "null");
 }
 

@@ -42,7 +42,8 @@ void Node::on_step(const StepRecord& step) {
   ++usage_.steps;
   usage_.decode_seconds += seconds * decoding;
   usage_.prefill_seconds += seconds * (1 - decoding);
-  usage_.kv_token_seconds += seconds * step.kv_cache_usage * config_.num_blocks * config_.block_size;
+  usage_.kv_token_seconds +=
+      seconds * step.kv_cache_usage * config_.num_blocks * config_.block_size;
 }
 
 }  // namespace takt::plan

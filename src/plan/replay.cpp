@@ -167,8 +167,8 @@ class Server {
   std::optional<Importer> importer_;
 };
 
-// Runs some replicas and the prefill servers on one clock. At one moment, requests arrive first, then
-// transfers move, and then engines.
+// Runs some replicas and the prefill servers on one clock. At one moment, requests arrive first,
+// then transfers move, and then engines.
 Status run_together(const Setting& setting, std::span<Share> shares) {
   const auto time = std::make_shared<VirtualTime>();
   std::deque<Node> prefill_nodes;
@@ -218,7 +218,8 @@ Result<Replay> replay(const Replica& replica, const workload::Workload& workload
   const size_t count = workload.items.size();
   const int32_t users = workload.concurrency;
   std::vector<Share> shares(replicas);
-  for (size_t i = 0; i < count; ++i) shares[(users > 0 ? i % users : i) % replicas].items.push_back(i);
+  for (size_t i = 0; i < count; ++i)
+    shares[(users > 0 ? i % users : i) % replicas].items.push_back(i);
   for (int32_t user = 0; user < users; ++user) {
     shares[user % replicas].starts.push_back(starts.empty() ? Duration::zero() : starts[user]);
   }

@@ -152,7 +152,10 @@ Status try_settings(const Question& question, Search search, const Settings& set
 
 Result<Setup> make_setup(const Question& question, const Settings& settings, int32_t gpus) {
   TAKT_ASSIGN_OR_RETURN(Replica replica, question.replica(settings, gpus));
-  return Setup{.settings = settings, .gpus = gpus, .replica = std::move(replica), .prefill_replicas = question.prefill_replicas};
+  return Setup{.settings = settings,
+               .gpus = gpus,
+               .replica = std::move(replica),
+               .prefill_replicas = question.prefill_replicas};
 }
 
 Result<Replay> simulate(const Question& question, const Setup& setup, const Workload& workload,
@@ -279,8 +282,9 @@ Result<FoundCapacity> search_capacity(const Question& question, const Setup& set
     usages.push_back(replay.usage);
     return std::move(replay.run);
   };
-  const double most =
-      search.sustained ? setup.saturated_rate * (search.replicas + setup.prefill_replicas) : search.first_rate * 1e4;
+  const double most = search.sustained
+                          ? setup.saturated_rate * (search.replicas + setup.prefill_replicas)
+                          : search.first_rate * 1e4;
   const report::CapacitySearch rates{.first_rate = search.first_rate,
                                      .least_rate = search.first_rate / 256,
                                      .most_rate = most,

@@ -16,7 +16,7 @@ struct Setup {
   int32_t gpus = 1;  // in each replica
   Replica replica;
   int32_t prefill_replicas = 0;  // beside those that are simulated
-  double saturated_rate = 0;  // on the load in question; 0 until it is found
+  double saturated_rate = 0;     // on the load in question; 0 until it is found
 };
 
 Result<Setup> make_setup(const Question& question, const Settings& settings, int32_t gpus);

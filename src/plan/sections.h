@@ -24,7 +24,8 @@ struct Fleet {
   int64_t gpus() const { return int64_t{gpus_each} * servers(); }
 };
 
-inline report::Value percentile(const report::Distribution& samples, double report::Distribution::* which) {
+inline report::Value percentile(const report::Distribution& samples,
+                                double report::Distribution::* which) {
   return samples.samples > 0 ? report::Value(samples.*which) : report::Value();
 }
 

@@ -37,7 +37,8 @@ double long_prompts_share(const Setup& setup, const Workload& workload, const Us
     if (item.input_tokens >= setup.settings.prefill_min_tokens) long_tokens += item.input_tokens;
   }
   if (long_tokens == 0 || usage.prefill_seconds == 0) return 0;
-  return long_tokens / tokens * usage.prefill_seconds / (usage.prefill_seconds + usage.decode_seconds);
+  return long_tokens / tokens * usage.prefill_seconds /
+         (usage.prefill_seconds + usage.decode_seconds);
 }
 
 class Comparison {
@@ -77,7 +78,8 @@ class Comparison {
   Result<Trial> run(int32_t servers, int32_t prefill) const {
     Setup setup = setup_;
     setup.prefill_replicas = prefill;
-    TAKT_ASSIGN_OR_RETURN(const Replay replay, simulate(question_, setup, workload_, servers - prefill));
+    TAKT_ASSIGN_OR_RETURN(const Replay replay,
+                          simulate(question_, setup, workload_, servers - prefill));
     return Trial{.servers = servers,
                  .prefill = prefill,
                  .summary = report::summarise(replay.run, question_.judgement),
@@ -115,8 +117,8 @@ report::Table table_of(const std::vector<Trial>& trials) {
 
 }  // namespace
 
-Result<Section> compare_splits(const Question& question, const Setup& setup, const Workload& workload,
-                               const Fleet& fleet) {
+Result<Section> compare_splits(const Question& question, const Setup& setup,
+                               const Workload& workload, const Fleet& fleet) {
   const double share = long_prompts_share(setup, workload, fleet.usage);
   if (share == 0 || fleet.servers() < 2 || !setup.settings.enable_prefix_caching) return Section();
   Section section{.title = "Separate prefill servers, on the same load"};
@@ -144,14 +146,13 @@ Result<Section> compare_splits(const Question& question, const Setup& setup, con
   }
 
   const bool pays = best.prefill > 0;
-  section.facts = {
-      {"split.verdict", "Verdict", std::string(pays ? "they pay" : "they do not pay")},
-      {"split.replicas", pays ? "Replicas" : "", int64_t{best.servers - best.prefill}},
-      {"split.prefill_replicas", pays ? "Prefill servers" : "", int64_t{best.prefill}},
-      {"split.gpus_saved", was_sized ? "GPUs saved" : "",
-       int64_t{fleet.servers() - best.servers} * setup.gpus},
-      {"split.link_gb_per_s", "Link into a replica",
-       static_cast<double>(setup.settings.kv_link_bytes_per_second) / 1e9, "GB/s"}};
+  section.facts = {{"split.verdict", "Verdict", std::string(pays ? "they pay" : "they do not pay")},
+                   {"split.replicas", pays ? "Replicas" : "", int64_t{best.servers - best.prefill}},
+                   {"split.prefill_replicas", pays ? "Prefill servers" : "", int64_t{best.prefill}},
+                   {"split.gpus_saved", was_sized ? "GPUs saved" : "",
+                    int64_t{fleet.servers() - best.servers} * setup.gpus},
+                   {"split.link_gb_per_s", "Link into a replica",
+                    static_cast<double>(setup.settings.kv_link_bytes_per_second) / 1e9, "GB/s"}};
   section.tables = {table_of(trials)};
   section.notes = {"Times are in ms. kv-link-speed and prefill-min-tokens change the answer."};
   return section;

@@ -35,7 +35,8 @@ struct Bet {
 
 }  // namespace
 
-// A count for each of running_, or none at all. Prompts that wait have the first claim on spare time.
+// A count for each of running_, or none at all. Prompts that wait have the first claim on spare
+// time.
 std::vector<int32_t> Scheduler::count_guesses() {
   if (config_.num_speculative_tokens == 0 || !backlog_.empty() || running_.empty() ||
       num_running() > kMostStreams) {

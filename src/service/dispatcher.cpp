@@ -161,7 +161,8 @@ void Dispatcher::deliver(const Event& event) {
     answer.on_resumed();
   } else if (const auto* scheduled = std::get_if<Scheduled>(&event.what)) {
     if (config_.prefix_caching) {
-      metrics_.prefix_cache_queried(answer.usage().prompt_tokens, scheduled->cached_tokens - scheduled->imported_tokens);
+      metrics_.prefix_cache_queried(answer.usage().prompt_tokens,
+                                    scheduled->cached_tokens - scheduled->imported_tokens);
     }
     if (const auto echo = answer.on_scheduled(*scheduled, event.at)) send(call, *echo, event.at);
   } else if (const auto* scored = std::get_if<Scored>(&event.what)) {
@@ -227,7 +228,8 @@ RequestRecord Dispatcher::describe(const Call& call, TimePoint now) const {
                        .max_tokens = call.max_tokens};
   if (call.answers.empty()) {
     const TimePoint tokenized = std::min(call.transfer_since.value_or(now), now);
-    record.account.whole[Cause::kTokenize] = std::max(tokenized - call.arrived_at, Duration::zero());
+    record.account.whole[Cause::kTokenize] =
+        std::max(tokenized - call.arrived_at, Duration::zero());
     record.account.whole[Cause::kTransfer] = now - tokenized;
     record.account.first_token = record.account.whole;
     record.misses = config_.targets.misses(record.account);

@@ -29,7 +29,8 @@ class ExportStream final : public BlockStream {
 };
 
 Status check_format(const BlockFormat& own, const BlockFormat& other) {
-  const auto differs = [](const std::string& what, const std::string& here, const std::string& there) {
+  const auto differs = [](const std::string& what, const std::string& here,
+                          const std::string& there) {
     return not_found("its " + what + " is " + here + ", and the caller's is " + there);
   };
   if (own.model != other.model) return differs("model", quote(own.model), quote(other.model));
@@ -91,7 +92,8 @@ Result<TransferId> Exporter::open(PrefillOrder order, const std::shared_ptr<Bloc
        .first_block = order.first_block,
        .lease = config_.lease,
        .on_batch =
-           [sink, sent, block_bytes = config_.format.block_bytes](int32_t first, std::string bytes) {
+           [sink, sent, block_bytes = config_.format.block_bytes](int32_t first,
+                                                                  std::string bytes) {
              *sent += std::ssize(bytes) / block_bytes;
              sink->on_batch(first, std::move(bytes));
            },
@@ -113,7 +115,8 @@ Status Exporter::check(const PrefillOrder& order) const {
   }
   const auto [least, most] = std::ranges::minmax(order.prompt);
   if (least < 0 || most >= config_.vocabulary_size) {
-    return invalid_argument("token_ids must be from 0 to " + to_string(config_.vocabulary_size - 1));
+    return invalid_argument("token_ids must be from 0 to " +
+                            to_string(config_.vocabulary_size - 1));
   }
   if (!(order.tenant_weight >= 0.001 && order.tenant_weight <= 1e6)) {
     return invalid_argument("tenant_weight must be from 0.001 to 1000000");
@@ -128,7 +131,8 @@ Status Exporter::check(const PrefillOrder& order) const {
 Result<int32_t> Exporter::index_of(const std::string& tenant) {
   const std::scoped_lock lock(mutex_);
   if (tenants_.size() == kMaxTenants && !tenants_.contains(tenant)) {
-    return resource_exhausted("a prefill server tells " + to_string(kMaxTenants) + " tenants apart");
+    return resource_exhausted("a prefill server tells " + to_string(kMaxTenants) +
+                              " tenants apart");
   }
   return tenants_.try_emplace(tenant, -1 - static_cast<int32_t>(tenants_.size())).first->second;
 }

@@ -67,7 +67,8 @@ bool Importer::wants(const Request& request) const {
 
 void Importer::begin(Ticket ticket, Request request, std::string tenant, Done done) {
   Fetch fetch{.request = std::move(request), .tenant = std::move(tenant), .done = std::move(done)};
-  timers_->post([this, ticket, fetch = std::move(fetch)]() mutable { open(ticket, std::move(fetch)); });
+  timers_->post(
+      [this, ticket, fetch = std::move(fetch)]() mutable { open(ticket, std::move(fetch)); });
 }
 
 void Importer::cancel(Ticket ticket) {
@@ -127,7 +128,9 @@ void Importer::order(Ticket ticket, ImportRange range) {
        .priority = fetch->request.priority},
       std::make_shared<Sink>(
           timers_,
-          [this, ticket](int32_t first, std::string bytes) { receive(ticket, first, std::move(bytes)); },
+          [this, ticket](int32_t first, std::string bytes) {
+            receive(ticket, first, std::move(bytes));
+          },
           [this, ticket](const Status& status) { on_end(ticket, status); }));
   watch(ticket);
 }
@@ -224,7 +227,9 @@ void Importer::finish(Ticket ticket, std::optional<TransferResult> result) {
 void Importer::check_server(size_t index) {
   Server& server = servers_[index];
   const uint64_t check = ++server.checks;
-  const auto ended = [this, index, check](const Status& status) { on_checked(index, check, status); };
+  const auto ended = [this, index, check](const Status& status) {
+    on_checked(index, check, status);
+  };
   server.check = config_.servers[index]->fetch(
       {.format = config_.format},
       std::make_shared<Sink>(timers_, [](int32_t, const std::string&) {}, ended));

@@ -40,7 +40,7 @@ class Exports {
   struct Entry {
     Export exported;
     std::vector<BlockHash> hashes;
-    int32_t next = 0;            // the first block that has not been copied
+    int32_t next = 0;             // the first block that has not been copied
     std::vector<BlockId> leased;  // those from `next` on
     std::deque<int64_t> batches;  // the bytes of each that is unacknowledged
     int64_t unacknowledged = 0;

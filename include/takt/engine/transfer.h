@@ -26,7 +26,8 @@ struct Export {
   Request request;          // only the prompt, priority, tenant, weight and times are used
   int32_t first_block = 0;  // below transferable_blocks()
   Duration lease{};         // it ends if batches wait this long and none is acknowledged
-  // With this much unacknowledged, further blocks wait in the pool. A GPU's step makes about as much.
+  // With this much unacknowledged, further blocks wait in the pool. A GPU's step makes about as
+  // much.
   int64_t window_bytes = int64_t{1} << 30;
   // Gets the transferable blocks in order, as they are computed.
   std::function<void(int32_t first_block, std::string bytes)> on_batch;
@@ -71,8 +72,8 @@ class BlockTransfers {
   virtual Result<TransferId> open_import(Import import) = 0;
 
   // Enters the next blocks of the range in the prefix index, under hashes computed here, before any
-  // request that is submitted later is planned. What has been written stays cached however the import
-  // ends. An error ends it.
+  // request that is submitted later is planned. What has been written stays cached however the
+  // import ends. An error ends it.
   virtual Status write_import(TransferId id, std::string bytes,
                               std::function<void(const Status&)> done) = 0;
 

@@ -8,8 +8,8 @@
 
 namespace takt {
 
-// A prefill server's blocks, over gRPC. It connects on the first fetch, and its destructor waits for
-// the streams to end, so cancel them first.
+// A prefill server's blocks, over gRPC. It connects on the first fetch, and its destructor waits
+// for the streams to end, so cancel them first.
 Result<std::shared_ptr<BlockSource>> connect_prefill_server(const ServerEndpoint& endpoint);
 
 }  // namespace takt

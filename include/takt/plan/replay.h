@@ -23,7 +23,7 @@ struct Replica {
   int32_t vocabulary_size = 0;
   Jitter jitter;
   std::shared_ptr<const StepCost> seed;  // what its scheduler believes at first; null: the truth
-  int64_t kv_bytes_per_token = 1;  // on all its GPUs
+  int64_t kv_bytes_per_token = 1;        // on all its GPUs
 };
 
 // What its engine starts with.

@@ -59,7 +59,8 @@ class BlockTables {
   void take_back(std::span<const BlockId> blocks);
 
   // Of the first `blocks` of a prompt.
-  std::vector<BlockHash> hash_prompt(int32_t tenant, std::span<const TokenId> prompt, int32_t blocks);
+  std::vector<BlockHash> hash_prompt(int32_t tenant, std::span<const TokenId> prompt,
+                                     int32_t blocks);
 
  private:
   int32_t most_cached_blocks(const Sequence& sequence) const;

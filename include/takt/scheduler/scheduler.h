@@ -51,8 +51,9 @@ class Scheduler {
   void expire(TimePoint now);
 
   // Fills `step`, which is then in flight, or returns false if there is nothing to compute until
-  // the next commit, or, with no step in flight, until lent blocks come back. At most one earlier step may be in flight. A request that is new since the
-  // last call is aborted here if it could not start in time.
+  // the next commit, or, with no step in flight, until lent blocks come back. At most one earlier
+  // step may be in flight. A request that is new since the last call is aborted here if it could
+  // not start in time.
   bool plan(TimePoint now, Step& step);
 
   // Takes the result of the oldest step in flight.

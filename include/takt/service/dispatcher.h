@@ -40,7 +40,7 @@ struct Call {
   int32_t max_tokens = 0;
   int32_t priority = 0;
   std::optional<TimePoint> transfer_since;  // if it waits or has waited for a prefill server
-  std::vector<Answer> answers;  // empty until the engine takes the request
+  std::vector<Answer> answers;              // empty until the engine takes the request
   int32_t unfinished = 0;
   int32_t unreleased = 0;
   std::optional<TimePoint> cancelled_at;
@@ -61,7 +61,8 @@ class Dispatcher {
   // Notes that the call waits for a prefill server. Null if it already has its outcome.
   const Call* hold(CallId id);
   bool is_held(CallId id);
-  // These three do nothing to a call that already has its outcome. Returns whether the engine took it.
+  // These three do nothing to a call that already has its outcome. Returns whether the engine took
+  // it.
   bool start(CallId id, const ValidRequest& valid, const ServedModel& model, Engine& engine);
   void refuse(CallId id, const Status& status);
   void cancel(CallId id, TimePoint at);

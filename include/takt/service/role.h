@@ -12,7 +12,8 @@
 
 namespace takt {
 
-// A server's part in transfers: a decode server if it has prefill servers, and else a prefill server.
+// A server's part in transfers: a decode server if it has prefill servers, and else a prefill
+// server.
 struct TransferConfig {
   BlockFormat format;
   Duration timeout{};

@@ -26,7 +26,8 @@ struct ExportConfig {
   std::function<void(TransferResult, int64_t tokens)> on_end;
 };
 
-// A prefill server's end of transfers: it checks each order and gives it to the engine. Thread-safe.
+// A prefill server's end of transfers: it checks each order and gives it to the engine.
+// Thread-safe.
 class Exporter final : public BlockSource {
  public:
   // `engine` must outlive the use of any stream.

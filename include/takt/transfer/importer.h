@@ -34,9 +34,9 @@ struct Imported {
   int64_t tokens = 0;
 };
 
-// A decode server's end of transfers: it picks a prefill server for each long prompt, and passes the
-// blocks to the engine. A server that fails is out of use until it passes a check of its format.
-// Its methods are for any thread, and its work and callbacks are tasks of `timers`.
+// A decode server's end of transfers: it picks a prefill server for each long prompt, and passes
+// the blocks to the engine. A server that fails is out of use until it passes a check of its
+// format. Its methods are for any thread, and its work and callbacks are tasks of `timers`.
 class Importer {
  public:
   using Ticket = uint64_t;

@@ -29,7 +29,8 @@ struct PrefillOrder {
   int32_t priority = 0;
 };
 
-// Called from any thread, one call at a time, and perhaps before fetch() returns. It must not block.
+// Called from any thread, one call at a time, and perhaps before fetch() returns. It must not
+// block.
 class BlockSink {
  public:
   virtual ~BlockSink() = default;
@@ -51,7 +52,8 @@ class BlockSource {
  public:
   virtual ~BlockSource() = default;
   // Never null. A refusal goes to the sink.
-  virtual std::shared_ptr<BlockStream> fetch(PrefillOrder order, std::shared_ptr<BlockSink> sink) = 0;
+  virtual std::shared_ptr<BlockStream> fetch(PrefillOrder order,
+                                             std::shared_ptr<BlockSink> sink) = 0;
 };
 
 }  // namespace takt
