@@ -12,6 +12,7 @@ from harness import (
     Answer,
     check_against_transformers,
     messages,
+    refusal,
     run_takt,
 )
 
@@ -151,3 +152,56 @@ def test_real_model_gives_the_cpus_answer(serve, real_model):
     gpu = serve(real_model, "--device=cuda", launcher=EMULATE)
     answers = [check_against_transformers(s, prompt, reference["bound"], 3) for s in (cpu, gpu)]
     assert answers[0].text == answers[1].text
+
+
+FOUR_GPUS = {"TAKT_EMULATOR_GPUS": "4"}
+
+
+@emulated
+@pytest.mark.parametrize("flags", [["2", "--tensor-parallel-graphs"], ["4"]])
+def test_several_gpus_follow_transformers(serve, flags):
+    flags = ["--device=cuda", "--max-num-batched-tokens=24", "--tensor-parallel-size", *flags]
+    server = serve(TINY, *flags, launcher=EMULATE, env=FOUR_GPUS)
+    reference = REFERENCE["tiny"]
+    prompts = reference["prompts"]
+    with ThreadPoolExecutor(len(prompts)) as pool:
+        list(pool.map(lambda p: check_against_transformers(server, p, reference["bound"]), prompts))
+
+
+@emulated
+def test_a_failed_rank_fails_open_requests_and_ends_the_process(serve):
+    env = FOUR_GPUS | {"TAKT_EMULATOR_BROKEN_COLLECTIVE": "1:20"}
+    server = serve(TINY, "--device=cuda", "--tensor-parallel-size=2", launcher=EMULATE, env=env)
+    server.expected_exit = 1
+    error = refusal(lambda: server.generate(prompt="a", max_tokens=30, ignore_eos=True))
+    assert error.code().name == "INTERNAL"
+    assert "rank 1" in error.details()
+    assert server.process.wait(120) == 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "reason"),
+    [
+        (["--device=cpu", "--tensor-parallel-size=2"], "is for GPUs, and the device is cpu"),
+        (["--device=sim", "--tensor-parallel-size=3"], "the sizes that do are 1, 2, 4"),
+    ],
+)
+def test_a_tensor_parallel_size_that_cannot_work_is_refused(flags, reason):
+    result = run_takt("serve", TINY, *flags, "--port=0", "--grpc-port=0")
+    assert result.returncode == 2
+    assert reason in result.stderr
+
+
+@emulated
+def test_guesses_and_transfers_leave_a_gpus_answer_as_it_is(serve):
+    flags = [TINY, "--device=cuda", "--deterministic", "--prefill-key=k"]
+    prefill = serve(*flags, launcher=EMULATE)
+    own = [f"--prefill-servers={prefill.url}", "--prefill-min-tokens=65", "--prefill-timeout=10m"]
+    decode = serve(*flags, *own, "--num-speculative-tokens=4", launcher=EMULATE)
+    decode.await_log("is in use")
+    options = {"max_tokens": 16, "ignore_eos": True, "seed": 3, "logprobs": 5}
+    options |= {"ids": [*range(100, 160), *[30] * 12], "logit_bias": {30: 100}}
+    options |= {"repetition_penalty": 1.1}
+    assert decode.generate(**options).logprobs == prefill.generate(**options).logprobs
+    assert decode.metric("kv_imported_tokens_total") == 64
+    assert decode.metric("spec_decode_num_accepted_tokens_total") > 0

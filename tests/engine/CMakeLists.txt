@@ -4,7 +4,8 @@ target_include_directories(takt_simulation PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(takt_simulation PUBLIC takt_engine)
 
 takt_test(engine
-  SOURCES engine_test.cpp pipeline_test.cpp simulation_test.cpp targets_test.cpp
+  SOURCES engine_test.cpp pipeline_test.cpp simulation_test.cpp speculation_test.cpp
+          targets_test.cpp
   LIBRARIES takt_simulation)
 
 takt_test(invariance

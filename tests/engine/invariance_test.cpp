@@ -63,6 +63,23 @@ struct Outcome {
   int32_t most_running = 0;
   int64_t steps = 0;
   int64_t computed_tokens = 0;
+  int64_t drafted = 0;
+  int64_t accepted = 0;
+};
+
+struct EvenSteps : Backend {
+  explicit EvenSteps(Backend& inner) : device(inner) {}
+
+  int depth() const override { return device.depth(); }
+  void launch(const Step& step) override { device.launch(step); }
+  Status collect(StepResult& result) override {
+    Status status = device.collect(result);
+    result.finished_at = now += std::chrono::milliseconds(1);
+    return status;
+  }
+
+  Backend& device;
+  TimePoint now = time_of(0);
 };
 
 // A loaded model. Each run has a new scheduler, over whatever the last left in the cache.
@@ -84,7 +101,11 @@ class Machine {
   Outcome run(const SchedulerConfig& config, const std::vector<std::vector<Request>>& waves) {
     Outcome outcome;
     Recorder recorder;
-    Pipeline pipeline({.scheduler = config}, *model_, recorder);
+    // Every step seems to take a millisecond, so guesses are free, however fast this machine is.
+    const bool guessing = config.num_speculative_tokens > 0;
+    EvenSteps even(*model_);
+    Pipeline pipeline({.scheduler = config}, guessing ? static_cast<Backend&>(even) : *model_,
+                      recorder, [&] { return guessing ? even.now : Clock::now(); });
     for (const std::vector<Request>& wave : waves) {
       must(pipeline.submit(wave));
       while (pipeline.advance()) {
@@ -95,6 +116,8 @@ class Machine {
     outcome.subject = recorder.histories.at(kSubject);
     outcome.steps = recorder.steps;
     outcome.computed_tokens = recorder.step_tokens;
+    outcome.drafted = recorder.drafted;
+    outcome.accepted = recorder.accepted;
     return outcome;
   }
 
@@ -198,6 +221,21 @@ class Trial {
         << "scored with " << max_num_seqs << " samples a step";
   }
 
+  // Biases narrow the answer to two tokens, between which the penalties then keep turning it.
+  void check_speculated() {
+    Request narrowed = subject_;
+    narrowed.logit_bias = {{.token = 30, .bias = 100}, {.token = 31, .bias = 94}};
+    narrowed.sampling.repetition_penalty = 1.01F;
+    narrowed.sampling.frequency_penalty = 0.15F;
+    narrowed.max_tokens = 90;
+    SchedulerConfig config = kRoomy;
+    config.num_speculative_tokens = 5;
+    const Outcome outcome = machine_.run(config, {{narrowed}});
+    EXPECT_GT(outcome.accepted, 0);
+    EXPECT_GT(outcome.drafted, outcome.accepted);
+    EXPECT_EQ(bits(outcome.subject), bits(machine_.run(kRoomy, {{narrowed}}).subject));
+  }
+
  private:
   std::string folder_;
   int32_t prompt_blocks_;
@@ -220,6 +258,7 @@ TEST(Invariance, TinyModel) {
   for (const int32_t blocks : {1, 7, 18}) trial.check_cached(blocks);
   for (const bool caching : {false, true}) trial.check_preempted(caching);
   for (const int32_t max_num_seqs : {1, 7, 32}) trial.check_scored(max_num_seqs);
+  trial.check_speculated();
 }
 
 TEST(Invariance, RealModel) {

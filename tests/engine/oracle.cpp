@@ -120,6 +120,29 @@ Status Oracle::collect(StepResult& result) {
   return {};
 }
 
+std::span<std::byte> Oracle::bytes_of(BlockId block) {
+  return std::as_writable_bytes(std::span(slots_)).subspan(block * block_bytes(), block_bytes());
+}
+
+Status Oracle::read_blocks(std::span<const BlockId> blocks, std::span<std::byte> bytes) {
+  require(std::ssize(bytes) == std::ssize(blocks) * block_bytes(), "a read is of whole blocks");
+  auto next = bytes.begin();
+  for (const BlockId block : blocks) next = std::ranges::copy(bytes_of(block), next).out;
+  return {};
+}
+
+Status Oracle::write_blocks(std::span<const BlockId> blocks, std::span<const std::byte> bytes) {
+  require(std::ssize(bytes) == std::ssize(blocks) * block_bytes(), "a write is of whole blocks");
+  for (const BlockId block : blocks) {
+    for (const Step& step : in_flight_) {
+      require(std::ranges::count(step.blocks, block) == 0, "no step names a block that is written");
+    }
+    std::ranges::copy(bytes.first(block_bytes()), bytes_of(block).begin());
+    bytes = bytes.subspan(block_bytes());
+  }
+  return {};
+}
+
 // The contract of step.h, and the limits that a back end sizes its buffers by.
 void Oracle::check(const Step& step) const {
   require(!step.segments.empty(), "a step has work");
@@ -150,8 +173,9 @@ void Oracle::check(const Step& step) const {
     require(offset >= 0 && offset < segment.token_count &&
                 sample.position == segment.position + offset + 1,
             "a sample follows a row of its segment");
-    require(sample.forced != kNoToken || offset == segment.token_count - 1,
-            "only a segment's last row draws");
+    require(sample.forced != kNoToken ||
+                offset >= segment.token_count - 1 - config_.num_speculative_tokens,
+            "only a segment's last row draws, and those before its guesses");
     std::array<int, kVocabulary> seen{};
     for (const LogitBias& bias :
          std::span(step.biases).subspan(sample.bias_begin, sample.bias_count)) {

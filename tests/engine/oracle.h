@@ -26,7 +26,7 @@ struct Output {
 // A back end whose model is a hash. Each KV slot gets a hash of its token, its position and the
 // slots before it, and a token is drawn by reading the whole context back through the block table.
 // So a wrong, stale or overwritten block changes the output.
-class Oracle : public Backend {
+class Oracle : public Backend, private BlockStore {
  public:
   static constexpr TokenId kVocabulary = 12;
 
@@ -38,6 +38,7 @@ class Oracle : public Backend {
   int depth() const override { return depth_; }
   void launch(const Step& step) override;
   Status collect(StepResult& result) override;
+  BlockStore* block_store() override { return this; }
 
   // For the steps launched from now on.
   void set_limits(const SchedulerConfig& config) { config_ = config; }
@@ -53,6 +54,12 @@ class Oracle : public Backend {
   };
 
  private:
+  std::string block_layout() const override { return "hashes"; }
+  int64_t block_bytes() const override { return int64_t{8} * config_.block_size; }
+  Status read_blocks(std::span<const BlockId> blocks, std::span<std::byte> bytes) override;
+  Status write_blocks(std::span<const BlockId> blocks, std::span<const std::byte> bytes) override;
+  std::span<std::byte> bytes_of(BlockId block);
+
   void check(const Step& step) const;
   uint64_t& slot(const Step& step, const Segment& segment, int32_t position);
   uint64_t read_context(const Step& step, const Segment& segment, int32_t length);

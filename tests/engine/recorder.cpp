@@ -14,10 +14,15 @@ void Recorder::on_step(const StepRecord& step) {
   require(fault.ok(), "no step follows a fault");
   require(step.planned_at <= step.started_at && step.started_at <= step.finished_at,
           "a step is planned, starts and finishes");
-  require(step.decode_tokens <= step.sequences && step.sequences <= step.tokens &&
-              step.predicted_decodes <= step.predicted,
+  require(step.decode_tokens - step.drafted_tokens <= step.sequences &&
+              step.sequences <= step.tokens && step.predicted_decodes <= step.predicted,
           "a step's decodes are part of it");
   require((step.waiting == 0) == (step.block == QueueBlock::kNone), "a queue has a cause");
+  require(step.accepted_tokens <= step.drafted_tokens, "only guesses are accepted");
+  require(step.drafted_tokens == 0 || step.tokens == step.decode_tokens,
+          "no guess takes a prompt's time");
+  drafted += step.drafted_tokens;
+  accepted += step.accepted_tokens;
   ++steps;
   step_tokens += step.tokens;
 }
@@ -46,6 +51,7 @@ void Recorder::record(const Event& event) {
     require(!history.scheduled_at, "Scheduled comes once");
     history.scheduled_at = event.at;
     history.cached_tokens = scheduled->cached_tokens;
+    history.imported_tokens = scheduled->imported_tokens;
     return;
   }
   require(history.scheduled_at.has_value(), "Scheduled comes before tokens and preemptions");

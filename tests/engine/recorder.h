@@ -15,6 +15,7 @@ namespace takt {
 struct History {
   std::optional<TimePoint> scheduled_at;
   int32_t cached_tokens = 0;
+  int32_t imported_tokens = 0;
   Output output;
   std::vector<TimePoint> token_times;
   int32_t preemptions = 0;
@@ -40,6 +41,8 @@ class Recorder : public EngineListener {
   std::map<RequestId, History> histories;
   int64_t steps = 0;
   int64_t step_tokens = 0;
+  int64_t drafted = 0;
+  int64_t accepted = 0;
   Status fault;
 
  private:

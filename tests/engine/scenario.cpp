@@ -60,6 +60,7 @@ void draw_live_limits(Dice& dice, EngineConfig& config) {
   scheduler.ttft_target = target(2, dice.one_in(2) ? 3 : 40);
   scheduler.itl_target = target(2, 5);
   scheduler.tpot_target = target(5, 4);
+  scheduler.num_speculative_tokens = dice.one_in(2) ? dice.roll(1, 6) : 0;
   config.max_num_waiting_reqs = dice.one_in(4) ? dice.roll(0, 4) : 100;
   config.max_num_waiting_tokens = dice.one_in(4) ? dice.roll(0, 40) : 10'000;
 }
@@ -100,7 +101,10 @@ Request draw_request(Dice& dice, const SchedulerConfig& config, int32_t tick,
   request.sampling.logprobs = dice.one_in(4) ? -1 : dice.roll(0, 2);
   request.prompt_logprobs = request.sampling.logprobs >= 0 && dice.one_in(5);
   for (int32_t n = dice.roll(0, 2); n > 0; --n) request.stop_tokens.push_back(token());
-  if (dice.one_in(3)) request.logit_bias.push_back({.token = token(), .bias = 0.25F});
+  // The larger bias makes an answer mostly one token, so that guesses at it are mostly right.
+  if (dice.one_in(2)) {
+    request.logit_bias.push_back({.token = token(), .bias = dice.one_in(3) ? 0.25F : 0.75F});
+  }
   if (dice.one_in(4)) request.priority = dice.roll(-1, 1);
   if (dice.one_in(4)) request.tenant = dice.roll(1, 2);
   request.tenant_weight = 1 + request.tenant;

@@ -71,6 +71,8 @@ class Simulation {
     require(pipeline_.scheduler().pool().num_held() == 0, "every block is free at the end");
     require(!recorder_.fault.ok() || recorder_.step_tokens == launched_tokens_,
             "on_step reports every token");
+    count("a guess is right", recorder_.accepted > 0);
+    count("a guess is wrong", recorder_.accepted < recorder_.drafted);
     return trace_;
   }
 
@@ -188,6 +190,7 @@ class Simulation {
     count("cancel with two steps in flight", held->steps_in_flight == 2);
     count("cancel while preempted", held->scheduled && held->state == State::kWaiting);
     count("cancel of a victim still in flight", held->state == State::kPreempted);
+    count("cancel with guesses in flight", !held->guesses.empty());
     count("cancel after the end", held->state == State::kEnded);
   }
 
@@ -198,10 +201,21 @@ class Simulation {
     return internal_error("injected");
   }
 
+  bool follows_wrong_guess(const Sample& sample) {
+    const Sequence& held = *sequence(sample.sampling.seed);
+    if (held.guesses.empty()) return false;
+    const std::vector<TokenId>& expected = live_.at(sample.sampling.seed).expected.tokens;
+    const auto guesses = std::span(held.guesses).first(sample.position - held.known());
+    const auto rest = std::span(expected).subspan(held.known() - held.prompt_length);
+    return rest.size() <= guesses.size() ||
+           !std::ranges::equal(guesses, rest.first(guesses.size()));
+  }
+
   bool maybe_fail(const Step& step, const Sample& sample) {
     if (scenario_.sample_failure_odds == 0 || !dice_.one_in(scenario_.sample_failure_odds)) {
       return false;
     }
+    if (follows_wrong_guess(sample)) return true;  // which must harm nothing
     const Segment& segment = step.segments[sample.segment];
     const auto table = std::span(step.blocks).subspan(segment.block_begin, segment.block_count);
     live_.at(sample.sampling.seed).failed_blocks.assign(table.begin(), table.end());

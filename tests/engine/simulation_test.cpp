@@ -16,7 +16,7 @@ TEST(Simulation, EverySeedKeepsEveryRuleAndEveryRareBranchIsTaken) {
     ASSERT_NO_THROW(simulate(seed, coverage)) << "seed " << seed;
   }
   // Exact, because a branch is missing from the map if the code that counts it never ran.
-  EXPECT_EQ(coverage.size(), 48U);
+  EXPECT_EQ(coverage.size(), 51U);
   for (const auto& [branch, taken] : coverage) {
     EXPECT_GT(taken, 0) << "no seed reached: " << branch;
     RecordProperty(std::string(branch), std::to_string(taken));

@@ -1,14 +1,9 @@
-// The logit bound. On teacher-forced text, our error against transformers in float32 is at most
-// twice that of transformers in bf16, and the top token matches wherever the reference's margin
-// exceeds twice that bound.
-
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <cstdlib>
-#include <iostream>
 
 #include "takt/model/model.h"
+#include "tests/ops/logit_bound.h"
 #include "tests/ops/suite.h"
 #include "tests/support/golden.h"
 #include "tests/support/must.h"
@@ -18,19 +13,16 @@
 namespace takt {
 namespace {
 
-constexpr int32_t kBlockSize = 64;
-constexpr int32_t kChunk = 150;  // so that chunks end inside blocks
-
 // A model on a device, with room for one sequence.
 class Runner {
  public:
   Runner(const Device& device, const ModelConfig& config, const std::filesystem::path& weights,
          int32_t positions)
-      : table_(shuffled_tables(std::array{positions}, kBlockSize).front()) {
+      : table_(shuffled_tables(std::array{positions}, kLogitBlockSize).front()) {
     OpsConfig shapes = ops_config(config);
-    shapes.block_size = kBlockSize;
-    shapes.max_tokens = kChunk;
-    shapes.max_sequences = kChunk;
+    shapes.block_size = kLogitBlockSize;
+    shapes.max_tokens = kLogitChunk;
+    shapes.max_sequences = kLogitChunk;
     shapes.max_positions = config.max_positions;
     ops_ = must(device.make(shapes));
     model_ = must(Model::load(config, *must(open_safetensors(weights)), *ops_, {}));
@@ -38,10 +30,11 @@ class Runner {
   }
 
   Model& model() { return *model_; }
+  std::vector<float> logits(const Step& step) { return must(model_->logits(step)); }
 
   Step step(std::span<const TokenId> tokens, int32_t position) const {
     Step out;
-    add_segment(out, tokens, position, table_, kBlockSize);
+    add_segment(out, tokens, position, table_, kLogitBlockSize);
     return out;
   }
 
@@ -50,73 +43,6 @@ class Runner {
   std::unique_ptr<Ops> ops_;
   std::unique_ptr<Model> model_;
 };
-
-struct Errors {
-  void add(double error) {
-    largest = std::max(largest, error);
-    squares += error * error;
-    ++count;
-  }
-  double rms() const { return std::sqrt(squares / count); }
-
-  double largest = 0;
-  double squares = 0;
-  int count = 0;
-};
-
-class Comparison {
- public:
-  void add(std::span<const float> logits, const std::vector<GoldenLogit>& golden) {
-    for (const GoldenLogit& entry : golden) {
-      ours_.add(std::abs(logits[entry.token] - entry.logit));
-      bf16_.add(entry.bf16_error);
-    }
-    const auto top = std::max_element(logits.data(), logits.data() + logits.size()) - logits.data();
-    margins_.push_back(golden[0].logit - golden[1].logit);
-    if (top != golden[0].token) missed_margins_.push_back(margins_.back());
-  }
-
-  void check(const std::string& name) const {
-    const double bound = 2 * bf16_.largest;
-    const auto is_decisive = [&](double margin) { return margin > 2 * bound; };
-    const auto decisive = std::ranges::count_if(margins_, is_decisive);
-    EXPECT_LE(ours_.largest, bound) << name;
-    EXPECT_LE(ours_.rms(), 2 * bf16_.rms()) << name;  // also fails on NaN
-    EXPECT_EQ(std::ranges::count_if(missed_margins_, is_decisive), 0) << name;
-    EXPECT_GT(decisive, 0) << name;
-    std::cout << name << ", " << margins_.size() << " positions: largest error " << ours_.largest
-              << " (bf16 " << bf16_.largest << "), RMS " << ours_.rms() << " (bf16 " << bf16_.rms()
-              << "); top token differs at " << missed_margins_.size() << ", and must not at "
-              << decisive << "\n";
-  }
-
- private:
-  Errors ours_;
-  Errors bf16_;
-  std::vector<double> margins_;
-  std::vector<double> missed_margins_;
-};
-
-// Prefills in chunks, and feeds the last `decodes` tokens one at a time.
-Comparison compare(Runner& runner, const Golden& golden, int32_t decodes) {
-  const auto positions = static_cast<int32_t>(golden.tokens.size());
-  Comparison comparison;
-  for (int32_t position = 0; position < positions;) {
-    const int32_t count = std::clamp(positions - decodes - position, 1, kChunk);
-    Step step = runner.step(std::span(golden.tokens).subspan(position, count), position);
-    for (int32_t offset = 0; offset < count; ++offset) {
-      if (golden.logits.contains(position + offset)) add_sample(step, offset);
-    }
-    const std::vector<float> logits = must(runner.model().logits(step));
-    for (size_t i = 0; i < step.samples.size(); ++i) {
-      const size_t width = logits.size() / step.samples.size();
-      comparison.add(std::span(logits).subspan(i * width, width),
-                     golden.logits.at(step.samples[i].position - 1));
-    }
-    position += count;
-  }
-  return comparison;
-}
 
 Runner runner_for(const Device& device, const std::filesystem::path& config_folder,
                   const std::filesystem::path& weights, const Golden& golden) {

@@ -55,6 +55,33 @@ TEST(Replay, ALoneRequestTakesItsSteps) {
   }
 }
 
+TEST(Replay, APrefillServerTakesALongPromptOffTheReplica) {
+  Workload load = same_requests(2, 8, 60);
+  load.items[1] = {.input_tokens = 257, .output_tokens = 1, .due = 50ms};
+  Replica heavy = replica();
+  heavy.kv_bytes_per_token = 1000;
+  const auto run = [&](int32_t count, int64_t link) {
+    return must(replay(heavy, load, 1, {}, {},
+                       {.count = count, .min_tokens = 100, .link_bytes_per_second = link}));
+  };
+  EXPECT_GT(std::ranges::max(run(0, 1).run.records[0].gaps_ms), 250);
+
+  const Replay fast = run(1, int64_t{1} << 40);
+  EXPECT_EQ(std::ranges::max(fast.run.records[0].gaps_ms), 10);
+  EXPECT_EQ(fast.usage.transfers, 1);
+  EXPECT_EQ(fast.usage.fallbacks, 0);
+  // It waits for the step in flight, and then for one step of 256 tokens.
+  EXPECT_NEAR(to_milliseconds(*fast.run.records[1].transfer), 8 + 266, 0.01);
+  EXPECT_NEAR(to_milliseconds(*run(1, 256'000).run.records[1].transfer), 8 + 266 + 1000, 0.01);
+}
+
+TEST(Replay, JitterStretchesEveryStep) {
+  Replica slow = replica();
+  slow.jitter = {.slowdowns = {2, 2}};
+  const Replay result = must(replay(slow, same_requests(1, 100, 4)));
+  EXPECT_NEAR(to_milliseconds(result.run.records[0].ended), 0.5 + (2 * 140), 0.01);
+}
+
 TEST(Replay, AnArrivalWaitsForTheStepAndThenStallsTheOther) {
   Workload load = same_requests(2, 100, 4);
   load.items[1].due = 50ms;

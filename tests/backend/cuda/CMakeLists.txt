@@ -12,6 +12,13 @@ takt_test(cuda_counts EMULATED SOURCES counts_test.cpp
   LIBRARIES takt_backend_cuda takt_kernels_cuda takt_test_support ${CMAKE_DL_LIBS})
 add_dependencies(cuda_counts_test takt_emulator)
 
+if(TARGET takt_emulator_nccl)
+  takt_test(cuda_parallel EMULATED SOURCES parallel_test.cpp
+    LIBRARIES takt_backend_cuda takt_test_support ${CMAKE_DL_LIBS})
+  add_dependencies(cuda_parallel_test takt_emulator)
+  set_tests_properties(cuda_parallel PROPERTIES ENVIRONMENT TAKT_EMULATOR_GPUS=4)
+endif()
+
 # The same tests on other emulated GPUs. A filter leaves out what would run the same code again.
 function(cuda_variant name filter)
   add_test(NAME cuda_${name} COMMAND cuda_test --gtest_filter=${filter}
