@@ -8,15 +8,18 @@ import math
 import os
 import re
 import statistics
+import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from local_server import BUILD, REAL_MODEL, fetch, model_folder, serving
+from local_server import BUILD, REAL_MODEL, fetch, model_folder, report, serving
 
 # Llama-3.2-1B's sizes.
 ONE_BILLION = {
@@ -42,6 +45,8 @@ RUNS = {
 # takt asks for huge pages itself. This and `--load-mode none` give them to llama.cpp.
 LLAMA_ENVIRONMENT = {**os.environ, "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 CHUNK_TOKENS = 512
+MIXED = ["--scenario=mixed", "--input-len=32", "--long-input-len=512", "--output-len=16"]
+SLOTS = 16
 
 
 def output_of(*command: object) -> str:
@@ -136,6 +141,62 @@ def compare_speed(setup: Setup, int8: bool, rounds: int, short: bool) -> None:
         )
 
 
+@contextmanager
+def llama_server(setup: Setup, kind: str, batch: int) -> Iterator[str]:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    sizes = f"-np {SLOTS} -c {SLOTS * 640} -b {batch} -ub {min(batch, 512)} --cache-ram 0"
+    command = [*setup.llama_command("llama-server", kind, "on"), *sizes.split()]
+    command += ["--host", "127.0.0.1", "--port", str(port)]
+    url = f"http://127.0.0.1:{port}"
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(command, stdout=quiet, stderr=quiet, env=LLAMA_ENVIRONMENT) as process:
+        try:
+            for _ in range(600):
+                try:
+                    fetch(url + "/health")
+                    break
+                except OSError:
+                    time.sleep(0.1)
+            yield url
+        finally:
+            process.kill()
+
+
+def compare_capacity(setup: Setup, batches: Sequence[int], requests: int) -> None:
+    """Rates climb a ladder until one fails. The targets are ones that llama-server meets when idle."""
+    takt = setup.build / "takt"
+    kind = max(
+        ("f16", "bf16"), key=lambda k: max(llama_rates(setup, (512, 16, 1), k, "on").values())
+    )
+    with llama_server(setup, kind, 2048) as url:
+        alone = ["--input-len=512", "--output-len=1", "--num-requests=3"]
+        lone_ms = report(takt, "bench", f"--url={url}", *alone)["ttft_ms"]["p50"]
+    targets = [f"--ttft-target={2 * lone_ms:.0f}ms", f"--itl-target={lone_ms / 4:.0f}ms"]
+    print(f"llama-server, {kind}, takes {lone_ms:.0f} ms over 512 tokens: {' '.join(targets)}")
+
+    def climb(name: str, url: str, rate: float) -> float:
+        load = [*MIXED, *targets, f"--num-requests={requests}", "--attainment=0.9"]
+        passed = 0.0
+        while True:
+            run = report(takt, "bench", f"--url={url}", *load, f"--rate={rate:.3f}")
+            print(f"{name} at {rate:.2f}/s: attainment {run['attainment']:.2f}", flush=True)
+            if not run["passed"]:
+                return passed
+            passed, rate = rate, 1.15 * rate
+
+    theirs = 0.0
+    for batch in batches:  # only the best matters, so each starts above the best so far
+        with llama_server(setup, kind, batch) as url:
+            start = 1.15 * theirs or 1500 / lone_ms
+            theirs = max(theirs, climb(f"llama-server -b {batch}", url, start))
+    if theirs == 0:
+        sys.exit("llama-server passed no rate: is the machine busy?")
+    with serving([*setup.serve_command(), *targets]) as server:
+        ours = climb("takt", server.http_url, 1.15**2 * theirs)
+    print(f"Capacity: takt {ours:.2f}/s, llama-server {theirs:.2f}/s: {ours / theirs:.2f} times")
+
+
 def score_with_takt(setup: Setup, text: str, quantization: str) -> tuple[float, list[str]]:
     """The perplexity and the likeliest tokens, over the positions that llama-perplexity scores."""
     logprobs, likeliest = [], []
@@ -189,7 +250,7 @@ def compare_quality(setup: Setup, files: Sequence[Path]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=("speed", "quality"))
+    parser.add_argument("what", choices=("speed", "capacity", "quality"))
     parser.add_argument("--llama", type=Path, required=True, help="the folder of its programs")
     parser.add_argument("--build", type=Path, default=BUILD)
     parser.add_argument(
@@ -199,6 +260,10 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--short", action="store_true", help="leave out the cases of 4,096 tokens")
     parser.add_argument("--text", type=Path, nargs="+", default=[], help="for quality")
+    parser.add_argument(
+        "--batches", type=int, nargs="+", default=[64, 32, 128], help="for capacity"
+    )
+    parser.add_argument("--num-requests", type=int, default=60, help="in each run of capacity")
     arguments = parser.parse_args()
     if arguments.what == "quality" and not arguments.text:
         parser.error("quality needs --text")
@@ -212,6 +277,8 @@ def main() -> None:
         setup = Setup(arguments.llama, arguments.build, folder, Path(work), arguments.threads)
         if arguments.what == "quality":
             compare_quality(setup, arguments.text)
+        if arguments.what == "capacity":
+            compare_capacity(setup, arguments.batches, arguments.num_requests)
         if arguments.what == "speed":
             for int8 in (False, True):
                 compare_speed(setup, int8, arguments.rounds, arguments.short)

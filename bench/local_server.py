@@ -1,5 +1,6 @@
 """Runs `takt serve` on free loopback ports, for the benchmarks."""
 
+import json
 import re
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 BUILD = Path(__file__).resolve().parents[1] / "build"
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -29,6 +31,15 @@ def model_folder(takt: str | Path, model: str) -> Path:
     return Path(subprocess.check_output([takt, "download", model], text=True).strip())
 
 
+def report(takt: str | Path, *arguments: object) -> dict[str, Any]:
+    """The JSON report of `takt bench` or `takt plan`."""
+    command = [str(word) for word in (takt, *arguments, "--json=-")]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=1800, check=False)
+    if done.returncode != 0:
+        sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
+    return dict(json.loads(done.stdout))
+
+
 @dataclass
 class Server:
     pid: int
@@ -44,6 +55,13 @@ class Server:
         if not values:
             sys.exit(f"the server has no metric {name}")
         return sum(map(float, values))
+
+    def await_log(self, text: str, times: int = 1) -> None:
+        give_up_at = time.monotonic() + GIVE_UP_SECONDS
+        while self.log.read_text().count(text) < times:
+            if time.monotonic() > give_up_at:
+                sys.exit(f"the server did not log {text!r}:\n{self.log.read_text()}")
+            time.sleep(0.01)
 
 
 @contextmanager

@@ -9,7 +9,6 @@ speed TRACE   how long an Azure trace takes to simulate, once and ten times over
 import argparse
 import csv
 import json
-import subprocess
 import sys
 import tempfile
 import time
@@ -17,7 +16,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from local_server import BUILD, REAL_MODEL, model_folder, serving
+from local_server import BUILD, REAL_MODEL, model_folder, report, serving
 
 Json = dict[str, Any]
 
@@ -30,14 +29,6 @@ CPU_LOADS = {
 }
 # Output tokens/s at 128/128, 1000/1000 and 2048/128, from TensorRT-LLM 1.0's performance overview.
 SATURATED = {("llama-3.1-8b", 1): (28312, 15220, 3450), ("llama-3.3-70b", 2): (6378, 4205, 762)}
-
-
-def report(takt: str, *arguments: object) -> Json:
-    command = [takt, *map(str, arguments), "--json=-"]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=900, check=False)
-    if done.returncode != 0:
-        sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
-    return dict(json.loads(done.stdout))
 
 
 def plan(takt: str, *arguments: object) -> Json:

@@ -173,7 +173,7 @@ def test_a_server_that_does_not_match_is_not_used(serve, flags, reason):
 def test_tenants_share_no_blocks_on_the_prefill_server(serve, tmp_path):
     tenants = tmp_path / "tenants.yaml"
     entries = [{"name": name, "keys": [name * 8]} for name in "ab"]
-    tenants.write_text(json.dumps({"tenants-version": 1, "tenants": entries}))
+    tenants.write_text(json.dumps({"version": 1, "tenants": entries}))
     prefill = serve(TINY, *CPU, KEY)
     flags = [*CPU, f"--tenants={tenants}", "--prefill-timeout=5m"]
     first, second = (decode_server(serve, prefill, *flags) for _ in range(2))
