@@ -7,8 +7,8 @@ import json
 import math
 import os
 import re
-import statistics
 import socket
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -164,7 +164,7 @@ def llama_server(setup: Setup, kind: str, batch: int) -> Iterator[str]:
 
 
 def compare_capacity(setup: Setup, batches: Sequence[int], requests: int) -> None:
-    """Rates climb a ladder until one fails. The targets are ones that llama-server meets when idle."""
+    """Rates climb a ladder until one fails. An idle llama-server meets the targets."""
     takt = setup.build / "takt"
     kind = max(
         ("f16", "bf16"), key=lambda k: max(llama_rates(setup, (512, 16, 1), k, "on").values())

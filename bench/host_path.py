@@ -69,11 +69,13 @@ class Rig:
             names = ("generation_tokens_total", "process_cpu_seconds_total")
             return [*map(server.metric, names), time.monotonic()]
 
-        with self.server("llama-3.1-8b", f"--max-num-seqs={STREAMS}") as server:
-            with self.streams(server, STREAMS):
-                before = counts()
-                time.sleep(seconds)
-                tokens, cpu, wall = (now - then for now, then in zip(counts(), before, strict=True))
+        with (
+            self.server("llama-3.1-8b", f"--max-num-seqs={STREAMS}") as server,
+            self.streams(server, STREAMS),
+        ):
+            before = counts()
+            time.sleep(seconds)
+            tokens, cpu, wall = (now - then for now, then in zip(counts(), before, strict=True))
         least = LEAST_TOKENS_PER_CORE[self.transport]
         figure = f"{tokens / cpu:,.0f}, at {tokens / wall:,.0f} a second"
         self.row(f"Tokens for a second of CPU, {STREAMS:,} streams", figure, f"{least:,}")

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Measures speculative decoding on the CPU, against a server without it. Exits 1 on a missed target.
+"""Measures speculative decoding on the CPU. Exits 1 when a target is missed.
 
-The two servers take turns on each case, and must give the same text. It needs an idle machine.
+Servers with and without it take turns, and must give the same text. It needs an idle machine.
 """
 
 import argparse
@@ -16,11 +16,11 @@ from pathlib import Path
 from local_server import BUILD, REAL_MODEL, Server, fetch, model_folder, serving
 
 NOTICE = (
-    "The harbour library will close for repairs on the third of March and open again in the second "
-    "week of May. While it is shut, books can be returned to the box outside the post office, and no "
-    "fines will be charged. The children's reading hour moves to the hall of the primary school, on "
-    "Saturdays at ten. Readers who have ordered a book will get a letter when it arrives, and can "
-    "collect it from the mobile library, which stops in the market square every Tuesday."
+    "The harbour library will close for repairs on the third of March and open again in the "
+    "second week of May. While it is shut, books can be returned to the box outside the post "
+    "office, and no fines will be charged. The children's reading hour moves to the hall of the "
+    "primary school, on Saturdays at ten. Readers who have ordered a book will get a letter when "
+    "it arrives, and can collect it from the mobile library, which stops in the market square."
 )
 CODE = """def load_orders(path, limit):
     orders = []

@@ -30,6 +30,8 @@ FROM debian:12-slim AS runtime-cuda
 # For `gemm: cublas`. The package brings the CUDA runtime, and the container runtime the driver.
 COPY --from=toolkit /usr/local/cuda-13.0/targets/x86_64-linux/lib/libcublas.so.13 \
      /usr/local/cuda-13.0/targets/x86_64-linux/lib/libcublasLt.so.13 /usr/lib/takt/
+# For tensor-parallel-size.
+COPY --from=toolkit /usr/lib/x86_64-linux-gnu/libnccl.so.2 /usr/lib/takt/
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
 
 FROM runtime-${DEVICE}

@@ -362,12 +362,11 @@ class Planner {
     TAKT_ASSIGN_OR_RETURN(Setup setup, make_setup(question_, settings, setup_.gpus));
     setup.saturated_rate = setup_.saturated_rate;  // so that users start at the same moments
     report::Summary summary = fleet_.summary;
-    std::optional<report::Capacity> capacity = report_.capacity;
-    if (settings != setup_.settings) {
+    const bool is_own = settings == setup_.settings;
+    if (!is_own) {
       TAKT_ASSIGN_OR_RETURN(const Replay replay,
                             simulate(question_, setup, load(), fleet_.replicas));
       summary = report::summarise(replay.run, question_.judgement);
-      capacity.reset();
     }
     using report::Distribution;
     std::vector<Value> row = {name,
@@ -379,13 +378,14 @@ class Planner {
                               value_of(summary.output_tokens_per_s),
                               value_of(summary.attainment)};
     if (!question_.compare_capacity) return row;
-    if (!capacity) {
-      TAKT_ASSIGN_OR_RETURN(setup.saturated_rate, saturated_rate(question_, setup, load()));
-      TAKT_ASSIGN_OR_RETURN(const FoundCapacity found,
-                            search_capacity(question_, setup, capacity_search()));
-      capacity = found.capacity;
+    if (is_own && report_.capacity) {
+      row.emplace_back(report_.capacity->rate);
+      return row;
     }
-    row.emplace_back(capacity->rate);
+    TAKT_ASSIGN_OR_RETURN(setup.saturated_rate, saturated_rate(question_, setup, load()));
+    TAKT_ASSIGN_OR_RETURN(const FoundCapacity found,
+                          search_capacity(question_, setup, capacity_search()));
+    row.emplace_back(found.capacity.rate);
     return row;
   }
 
