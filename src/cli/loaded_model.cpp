@@ -199,10 +199,13 @@ Result<LoadedModel> load_simulated(const Settings& settings) {
       const Simulation simulation,
       find_simulation(settings, std::move(hardware), [&] { return fetch_model(settings, false); }));
   const int32_t gpus = settings.tensor_parallel_size.value_or(1);
-  if (gpus > 1 && !simulation.hardware.is_gpu) {
-    return invalid_argument("tensor-parallel-size is for GPUs, and the hardware is a CPU");
-  }
   TAKT_RETURN_IF_ERROR(check_ranks(simulation.config, gpus));
+  if (const std::vector<int32_t> sizes = parallel_sizes(simulation.hardware, simulation.shape);
+      std::ranges::count(sizes, gpus) == 0) {
+    return invalid_argument(
+        fmt::format("tensor-parallel-size must be one of {} for this model on {}",
+                    fmt::join(sizes, ", "), simulation.hardware.name));
+  }
   TAKT_ASSIGN_OR_RETURN(const plan::Replica replica, simulated_replica(simulation, settings, gpus));
   spdlog::warn("simulated: no model runs, answers are filler, and steps take what they would on {}",
                simulation.hardware.name);
