@@ -138,11 +138,7 @@ class Survey {
     }
     Calibration found;
     for (const Entry& entry : entries_) {
-      // A server takes fresh blocks until it has been through its whole cache. Its decodes meet a
-      // new page too seldom to move their median.
-      const StepShape shape = watch_.shape(entry.probe);
-      const double first_writes = (shape.tokens - shape.decodes) * first_write_seconds_;
-      found.steps.push_back({shape, median(entry.seconds) + first_writes});
+      found.steps.push_back({watch_.shape(entry.probe), median(entry.seconds)});
     }
     std::vector<Jitter::Timing> timings;
     timings.reserve(history_.size());
@@ -157,7 +153,7 @@ class Survey {
   static constexpr int kRounds = 9;
   static constexpr double kLongStepSeconds = 0.2;  // sizes stop rising after one this long
   static constexpr double kVisitSeconds = 0.03;    // a shorter step is repeated
-  static constexpr double kFillSeconds = 6;
+  static constexpr double kFillSeconds = 4;
   static constexpr int32_t kMaxFillTokens = 1 << 18;
 
   struct Entry {
@@ -195,24 +191,20 @@ class Survey {
     return largest;
   }
 
-  // Memory that was never written reads as one shared page of zeros, far too quickly, and the
-  // first write to it is slow. A second write to each block shows by how much. Returns how many
-  // tokens' slots, from block 0 on, are now real.
+  // Memory that was never written reads as one shared page of zeros, far too quickly. Returns how
+  // many tokens' slots, from block 0 on, are now real.
   Result<int32_t> fill_cache(int32_t chunk) {
     const Probe probe{.tokens = std::min(chunk, 256), .samples = false};
     const int32_t blocks = blocks_for(probe, limits_);
     const double start = watch_.spent_seconds();
-    std::vector<double> extras;
     BlockId next = 0;
     for (double share = 0; share < 1 && next + blocks <= limits_.num_blocks &&
                            next * limits_.block_size < kMaxFillTokens;
          next += blocks) {
       progress_((1 + share) / (kRounds + 1));
-      TAKT_ASSIGN_OR_RETURN(const std::vector<double> seconds, watch_.run(probe, 2, next));
-      extras.push_back((seconds[0] - seconds[1]) / probe.tokens);
+      TAKT_RETURN_IF_ERROR(watch_.run(probe, 1, next).status());
       share = (watch_.spent_seconds() - start) / kFillSeconds;
     }
-    if (extras.size() >= 8) first_write_seconds_ = std::max(median(extras), 0.0);
     done_ = 2.0 / (kRounds + 1);
     return next * limits_.block_size;
   }
@@ -235,7 +227,6 @@ class Survey {
   Stopwatch watch_;
   std::function<void(double)> progress_;
   double done_ = 0;
-  double first_write_seconds_ = 0;  // for each token
   std::vector<Entry> entries_;
   std::vector<std::pair<size_t, double>> history_;  // each step's entry and seconds, in order
 };

@@ -6,7 +6,7 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import TINY, Answer, eventually, refusal, run_takt
+from harness import BUILD, TINY, Answer, eventually, refusal, run_takt
 
 import grpc
 
@@ -16,6 +16,8 @@ KEY = "--prefill-key=sesame"
 CPU = ["--device=cpu", "--threads=1"]
 SAMPLED = {"max_tokens": 12, "ignore_eos": True, "seed": 5, "logprobs": 5, "temperature": 0.9}
 SAMPLED |= {"repetition_penalty": 1.3}  # which reads the prompt's ids from the imported blocks
+# It keeps a prefill server busy for seconds, also where a sanitizer slows it thirty times.
+LONG = 600 if BUILD.name.endswith("san") else 7000
 
 
 def prompt(length, seed=0):
@@ -90,11 +92,11 @@ def midway(serve, tmp_path):
         decode = decode_server(
             serve, prefill, *flags, f"--prefill-timeout={timeout}", model=tmp_path
         )
-        stream = decode.stream(ids=prompt(3000), **SAMPLED)
+        stream = decode.stream(ids=prompt(LONG), **SAMPLED)
         eventually(lambda: prefill.metric("iteration_tokens_sum") > 40)
         return prefill, decode, stream
 
-    start.alone = lambda: serve(tmp_path, *flags).generate(ids=prompt(3000), **SAMPLED).logprobs
+    start.alone = lambda: serve(tmp_path, *flags).generate(ids=prompt(LONG), **SAMPLED).logprobs
     return start
 
 
@@ -104,7 +106,7 @@ def test_killing_the_prefill_server_midway_loses_nothing(midway):
     prefill.expected_exit = -signal.SIGKILL
     prefill.process.wait()
     assert Answer(list(stream)).logprobs == midway.alone()
-    assert 0 < decode.metric("kv_imported_tokens_total") < 2992
+    assert 0 < decode.metric("kv_imported_tokens_total") < LONG - 16
     assert decode.metric("kv_imports_total", "failed") == 1
     assert decode.metric("prefill_servers_up") == 0
 
