@@ -85,10 +85,7 @@ void Exports::on_event(const Event& event) {
 
 TimePoint Exports::next_expiry() const {
   TimePoint first = kNever;
-  for (const auto& [id, entry] : open_) {
-    const bool failed = !entry.request_ended.ok() && entry.found() < entry.hashes.size();
-    first = std::min(first, failed ? TimePoint() : entry.expiry);
-  }
+  for (const auto& [id, entry] : open_) first = std::min(first, entry.expiry);
   return first;
 }
 

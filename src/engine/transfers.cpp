@@ -91,6 +91,7 @@ void Transfers::filter(std::vector<Event>& events) {
   for (Event& event : events) {
     if (is_export(event)) {
       exports_.on_event(event);
+      inbox_.wake();  // its request may have gone, and its last blocks are still to be sent
     } else {
       imports_.on_event(event);
     }

@@ -57,7 +57,7 @@ TEST(Replay, ALoneRequestTakesItsSteps) {
 
 TEST(Replay, APrefillServerTakesALongPromptOffTheReplica) {
   Workload load = same_requests(2, 8, 60);
-  load.items[1] = {.input_tokens = 257, .output_tokens = 1, .due = 50ms};
+  load.items[1] = {.due = 50ms, .input_tokens = 257, .output_tokens = 1};
   Replica heavy = replica();
   heavy.kv_bytes_per_token = 1000;
   const auto run = [&](int32_t count, int64_t link) {
