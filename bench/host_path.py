@@ -99,7 +99,9 @@ class Rig:
             return 1.024 * int(re.findall(r"VmRSS:\s*(\d+)", status)[0])
 
         sizes = [f"--max-num-seqs={OPEN_STREAMS}", "--max-num-batched-tokens=16384"]
-        with self.server("llama-3.1-8b", *sizes, "--block-size=16") as server:
+        # A large model, so that the client can read all the streams as fast as they come.
+        sizes += ["--tensor-parallel-size=8", "--block-size=16"]
+        with self.server("llama-3.1-70b", *sizes) as server:
             before = resident_kb()
             with self.streams(server, OPEN_STREAMS):
                 time.sleep(3)

@@ -2,6 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
+#include <cstdlib>
+
 #include "progress_bar.h"
 #include "signals.h"
 #include "sizing.h"
@@ -95,7 +97,8 @@ CudaOptions cuda_options(const Settings& settings) {
 
 Result<Placement> place_on_ranks(const std::shared_ptr<GpuGroup>& group, const CudaOptions& options,
                                  const path& folder, const ModelConfig& config,
-                                 const OpsConfig& sizes, const Settings& settings) {
+                                 const OpsConfig& sizes, const Settings& settings,
+                                 const std::function<void()>& on_progress) {
   const int32_t ranks = *settings.tensor_parallel_size;
   const ParallelModel::Sources sources{
       .ops =
@@ -106,7 +109,11 @@ Result<Placement> place_on_ranks(const std::shared_ptr<GpuGroup>& group, const C
   std::unique_ptr<ParallelModel> model;
   {
     ProgressBar bar("loading");
-    TAKT_ASSIGN_OR_RETURN(model, ParallelModel::load(config, ranks, sources, shown_on(bar)));
+    const Progress progress = [&](std::string_view what, int64_t done, int64_t total) {
+      on_progress();
+      return shown_on(bar)(what, done, total);
+    };
+    TAKT_ASSIGN_OR_RETURN(model, ParallelModel::load(config, ranks, sources, progress));
   }
   spdlog::info("the first is {}, and the KV cache's size is that on each", model->description());
   Placement placed;
@@ -119,14 +126,17 @@ Result<Placement> place_on_ranks(const std::shared_ptr<GpuGroup>& group, const C
 }
 
 Result<Placement> place_on_gpus(const path& folder, const ModelConfig& config,
-                                const OpsConfig& sizes, const Settings& settings) {
+                                const OpsConfig& sizes, const Settings& settings,
+                                const std::function<void()>& on_progress) {
   const int32_t ranks = settings.tensor_parallel_size.value_or(1);
   std::shared_ptr<GpuGroup> group;
   if (ranks > 1) {
     TAKT_ASSIGN_OR_RETURN(group, make_gpu_group(ranks));
   }
-  const SelfCheckConfig how{.cache = default_self_check_cache(),
-                            .keep_going = [] { return !take_stop_signal(Duration::zero()); }};
+  const SelfCheckConfig how{.cache = default_self_check_cache(), .keep_going = [&] {
+                              on_progress();
+                              return !take_stop_signal(Duration::zero());
+                            }};
   const ModelConfig part = ranks > 1 ? shard_of(config, {.rank = 0, .ranks = ranks}) : config;
   TAKT_ASSIGN_OR_RETURN(const SelfCheckReport report,
                         self_check(part, sizes.block_size, cuda_options(settings), how));
@@ -137,7 +147,7 @@ Result<Placement> place_on_gpus(const path& folder, const ModelConfig& config,
   for (const std::string& note : report.notes) spdlog::info("{}", note);
   for (const std::string& warning : report.warnings) spdlog::warn("{}", warning);
   Result<Placement> placed =
-      group ? place_on_ranks(group, report.options, folder, config, sizes, settings)
+      group ? place_on_ranks(group, report.options, folder, config, sizes, settings, on_progress)
             : place_on(std::move(ops), folder, config, sizes, settings);
   if (placed.ok()) placed->fallbacks = {report.gemm_gave_way, report.attention_gave_way};
   return placed;
@@ -146,10 +156,23 @@ Result<Placement> place_on_gpus(const path& folder, const ModelConfig& config,
 
 }  // namespace
 
+// A kernel that is loaded, or a route that NCCL connects, at its first use waits for the GPU, which
+// may be waiting in a collective for a rank that this holds up.
+void prepare_environment(const Settings& settings) {
+  if (settings.tensor_parallel_size.value_or(1) == 1) return;
+  setenv("CUDA_MODULE_LOADING", "EAGER", 0);  // NOLINT(concurrency-mt-unsafe): there is one thread
+  setenv("NCCL_RUNTIME_CONNECT", "0", 0);     // NOLINT(concurrency-mt-unsafe): the same
+}
+
 Result<Device> choose_device(const Settings& settings) {
   TAKT_ASSIGN_OR_RETURN(const Device device, find_device(settings.device));
   if (device == Device::kCpu && settings.tensor_parallel_size > 1) {
     return invalid_argument("tensor-parallel-size is for GPUs, and the device is cpu");
+  }
+  if (settings.deterministic && settings.tensor_parallel_size > 2) {
+    return invalid_argument(
+        "deterministic needs a tensor-parallel-size of 1 or 2: NCCL sums more in an order that "
+        "depends on the batch");
   }
   TAKT_RETURN_IF_ERROR(check_formats(device, settings));
   return device;
@@ -173,12 +196,13 @@ Result<std::unique_ptr<Checkpoint>> open_checkpoint(const path& folder,
 
 Result<Placement> place_model([[maybe_unused]] Device device, const path& folder,
                               const ModelConfig& config, const OpsConfig& sizes,
-                              const Settings& settings) {
+                              const Settings& settings,
+                              [[maybe_unused]] const std::function<void()>& on_progress) {
   if (settings.load_format == Settings::LoadFormat::kDummy) {
     spdlog::warn("load-format is dummy: the weights are random and the answers mean nothing");
   }
 #ifdef TAKT_HAS_CUDA
-  if (device == Device::kCuda) return place_on_gpus(folder, config, sizes, settings);
+  if (device == Device::kCuda) return place_on_gpus(folder, config, sizes, settings, on_progress);
 #endif
   const CpuOptions options{.threads = settings.threads.value_or(0),
                            .int8 = settings.quantization == Settings::Quantization::kInt8};

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -18,6 +19,9 @@
 #include "takt/model/ops.h"
 
 namespace takt {
+
+// Sets what NVIDIA's libraries read from the environment. Call it before starting any thread.
+void prepare_environment(const Settings& settings);
 
 // The CPU or CUDA, if it can run what the settings ask for.
 Result<Settings::Device> choose_device(const Settings& settings);
@@ -34,10 +38,10 @@ struct Placement {
   KernelFallbacks fallbacks;
 };
 
-// A stop signal makes it kCancelled.
+// A stop signal makes it kCancelled. It calls `on_progress` as the work goes on.
 Result<Placement> place_model(Settings::Device device, const std::filesystem::path& folder,
                               const ModelConfig& config, const OpsConfig& sizes,
-                              const Settings& settings);
+                              const Settings& settings, const std::function<void()>& on_progress);
 
 // place_model() starts this program again to check a GPU's kernels. If the arguments say that this
 // is that process, does its work and returns its exit code.

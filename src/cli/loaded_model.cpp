@@ -15,6 +15,7 @@
 #include "takt/hub/hub.h"
 #include "takt/model/checkpoint.h"
 #include "takt/model/config.h"
+#include "watchdog.h"
 
 namespace takt {
 namespace {
@@ -139,7 +140,13 @@ Result<LoadedModel> load_real(const Settings& settings) {
   LoadedModel loaded{.device = device};
   TAKT_ASSIGN_OR_RETURN(loaded.tokenizer, load_tokenizer(folder, !is_dummy(settings)));
   TAKT_ASSIGN_OR_RETURN(const std::string chat_fault, load_chat_template(folder, settings, loaded));
-  TAKT_ASSIGN_OR_RETURN(Placement made, place_model(device, folder, config, sizes, settings));
+  std::optional<Watchdog> watchdog;
+  if (gpus > 1) watchdog.emplace(settings.step_timeout);
+  const auto feed = [&] {
+    if (watchdog) watchdog->feed();
+  };
+  TAKT_ASSIGN_OR_RETURN(Placement made, place_model(device, folder, config, sizes, settings, feed));
+  feed();
   loaded.ops = std::move(made.ops);
   loaded.model = std::move(made.model);
   const int32_t blocks = made.blocks;
@@ -154,7 +161,7 @@ Result<LoadedModel> load_real(const Settings& settings) {
   loaded.served.device = device == Device::kCuda ? "cuda" : "cpu";
   loaded.served.chat_fault = chat_fault;
   loaded.served.fallbacks = made.fallbacks;
-  loaded.machine = {.shape = shape,
+  loaded.machine = {.shape = shape.shard(gpus),
                     .limits = {.num_blocks = blocks,
                                .block_size = sizes.block_size,
                                .max_tokens = sizes.max_tokens,

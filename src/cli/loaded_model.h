@@ -19,7 +19,7 @@ namespace takt {
 
 // What timing steps on a real device needs, and the rates that start-up found.
 struct Machine {
-  ModelShape shape;
+  ModelShape shape;  // on one device
   ProbeLimits limits;
   bool is_emulated = false;  // so its times mean nothing
   KernelRates rates;

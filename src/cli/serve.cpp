@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "command.h"
+#include "devices.h"
 #include "loaded_model.h"
 #include "logging.h"
 #include "reloader.h"
@@ -133,6 +134,7 @@ Status serve(const SettingSources& sources) {
   for (const std::string& warning : given.warnings) spdlog::warn("{}", warning);
   // A log reader that goes away must not take the server with it.
   static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
+  prepare_environment(settings);
   hold_stop_signals();
   raise_descriptor_limit();
 

@@ -366,7 +366,8 @@ void add_batch(Builder& b) {
                                      {"static", S::SchedulingPolicy::kStatic}}),
         "targets orders requests and sizes steps to keep the latency targets. fcfs is first come, "
         "first served. static, a baseline, runs each batch to its end before the next.");
-  b.add("num-speculative-tokens", &S::num_speculative_tokens, integer(0, 16),
+  // CUDA's attention splits the keys only for segments of up to 16 tokens.
+  b.add("num-speculative-tokens", &S::num_speculative_tokens, integer(0, 15),
         "The most tokens that a step guesses ahead for a sequence, by looking up its last few in "
         "its own text. 0 turns guessing off.");
 }

@@ -83,7 +83,8 @@ void OnlineCost::observe(const StepShape& shape, Duration took) {
   }
   const double error = std::clamp(std::log(ratio), -kMaxError, kMaxError);
   correct(shares, error);
-  if (shape.chunks == 0) return;
+  if (shape.chunks == 0 || shape.samples == shape.tokens)
+    return;  // decodes and guesses say little of prefill
   errors_seen_ = std::min(errors_seen_ + 1, kErrorMemory);
   mean_error_ += (std::abs(error) - mean_error_) / errors_seen_;
 }

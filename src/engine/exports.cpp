@@ -77,7 +77,9 @@ void Exports::on_event(const Event& event) {
   if (found == open_.end()) return;
   Status& ended = found->second.request_ended;
   if (const auto* aborted = std::get_if<Aborted>(&event.what)) {
-    ended = aborted->status;
+    // A fault of the back end ends exports first, so this one is the prompt's own.
+    const bool own_fault = aborted->status.code() == StatusCode::kInternal;
+    ended = own_fault ? invalid_argument(aborted->status.message()) : aborted->status;
   } else if (std::holds_alternative<Released>(event.what) && ended.ok()) {
     ended = internal_error("the prompt's blocks did not reach the prefix cache");
   }

@@ -8,7 +8,8 @@
 
 namespace takt {
 
-ImportRange Imports::open(TransferId id, const Import& import, int32_t most_blocks) {
+ImportRange Imports::open(TransferId id, const Import& import, int32_t most_lent,
+                          int32_t headroom) {
   const int32_t blocks = transferable_blocks(std::ssize(import.prompt), block_size_);
   Entry& entry = open_[id];
   entry.hashes = tables_.hash_prompt(import.tenant, import.prompt, blocks);
@@ -18,7 +19,8 @@ ImportRange Imports::open(TransferId id, const Import& import, int32_t most_bloc
     entry.blocks.push_back(*cached);
   }
   const int32_t first = entry.first = entry.next = static_cast<int32_t>(entry.blocks.size());
-  const int32_t count = std::min(std::min(blocks, most_blocks) - first, tables_.pool().num_free());
+  const int32_t count = std::min(
+      {blocks - first, most_lent - tables_.num_lent(), tables_.pool().num_free() - headroom});
   if (count <= 0 ||
       std::ssize(import.prompt) - (int64_t{first} * block_size_) < import.min_tokens) {
     end(id);
@@ -61,6 +63,16 @@ bool Imports::give_way() {
   if (open_.empty()) return false;
   end(open_.rbegin()->first);
   return true;
+}
+
+void Imports::claim(RequestId request, TransferId id) {
+  const auto found = open_.find(id);
+  if (found == open_.end()) return;
+  Entry& entry = found->second;
+  tables_.take_back(std::span(entry.blocks).subspan(entry.next));
+  entry.blocks.resize(entry.next);
+  claims_[request] = id;
+  if (entry.blocks.empty()) end(id);
 }
 
 // A request's first event is Scheduled or Aborted.

@@ -17,7 +17,8 @@ Status Inbox::submit(std::vector<Request> requests, TimePoint now) {
     tokens += std::ssize(request.prompt);
   }
   TAKT_RETURN_IF_ERROR(closed_);
-  TAKT_RETURN_IF_ERROR(check_room(count, tokens));
+  const bool has_place = count > 0 && take_place(requests.front().import);
+  if (!has_place) TAKT_RETURN_IF_ERROR(check_room(count, tokens));
   if (entries_.empty()) progress_at_ = now;
   TAKT_RETURN_IF_ERROR(enter(requests));
   if (queued_ == 0) pace_.start(now);
@@ -52,13 +53,34 @@ void Inbox::reconfigure(const EngineConfig& config) {
 EngineStats Inbox::stats(TimePoint now) const {
   const std::scoped_lock lock(mutex_);
   EngineStats stats{.running = running_,
-                    .waiting = unfinished_ - running_,
+                    .waiting = unfinished_ - running_ + static_cast<int32_t>(places_.size()),
                     .kv_cache_usage = kv_cache_usage_,
                     .targets = targets_};
   if (queued_ > 0)
     stats.predicted_queue_delay = std::max(pace_.predict(queued_, now), backlog_time_);
   if (!entries_.empty()) stats.stalled_for = std::max(now - progress_at_, Duration::zero());
   return stats;
+}
+
+Status Inbox::reserve(TransferId import, int64_t prompt_tokens, TimePoint now) {
+  const std::scoped_lock lock(mutex_);
+  TAKT_RETURN_IF_ERROR(check_room(1, prompt_tokens));
+  if (queued_++ == 0) pace_.start(now);
+  queued_tokens_ += places_[import] = prompt_tokens;
+  return {};
+}
+
+void Inbox::give_up_place(TransferId import) {
+  const std::scoped_lock lock(mutex_);
+  take_place(import);
+}
+
+bool Inbox::take_place(TransferId import) {
+  const auto place = places_.extract(import);
+  if (place.empty()) return false;
+  --queued_;
+  queued_tokens_ -= place.mapped();
+  return true;
 }
 
 void Inbox::close(const Status& reason) {

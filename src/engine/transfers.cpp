@@ -10,6 +10,7 @@ Transfers::Transfers(const SchedulerConfig& config, Scheduler& scheduler, Inbox&
                      BlockStore* store)
     : block_size_(config.block_size),
       most_blocks_(static_cast<int32_t>(config.max_transfer_share * config.num_blocks)),
+      scheduler_(scheduler),
       tables_(scheduler.tables()),
       inbox_(inbox),
       exports_(scheduler, store),
@@ -53,10 +54,14 @@ void Transfers::acknowledge(TransferId id) {
 
 Result<TransferId> Transfers::open_import(Import import) {
   const TransferId id = next_id_++;
-  TAKT_RETURN_IF_ERROR(post([this, id, import = std::move(import)](TimePoint) {
-    import.on_open(imports_.open(id, import, most_blocks_ - tables_.num_lent()));
-  }));
-  return id;
+  TAKT_RETURN_IF_ERROR(inbox_.reserve(id, std::ssize(import.prompt), import.queued_at));
+  const Status posted = post([this, id, import = std::move(import)](TimePoint) {
+    // As for a prompt that is admitted, each running sequence is left a block to grow into.
+    import.on_open(imports_.open(id, import, most_blocks_, /*headroom=*/scheduler_.num_running()));
+  });
+  if (posted.ok()) return id;
+  inbox_.give_up_place(id);
+  return posted;
 }
 
 Status Transfers::write_import(TransferId id, std::string bytes,
@@ -67,6 +72,7 @@ Status Transfers::write_import(TransferId id, std::string bytes,
 }
 
 void Transfers::close_transfer(TransferId id) {
+  inbox_.give_up_place(id);
   static_cast<void>(post([this, id](TimePoint now) {
     inbox_.cancel(Exports::kFirstRequest + id);  // in case the scheduler does not have it yet
     exports_.end(id, cancelled("the transfer was cancelled"), now);
@@ -82,8 +88,16 @@ void Transfers::add_to(EngineStats& stats) const {
 void Transfers::advance(TimePoint now) {
   run_commands(now);
   exports_.advance(now);
-  while (tables_.num_lent() > most_blocks_) give_way(now);
+  while (tables_.num_lent() > most_blocks_ ||
+         (tables_.num_lent() > 0 && scheduler_.lacks_blocks())) {
+    give_way(now);
+  }
   count();
+}
+
+// Behind the writes that were made before the request was submitted.
+void Transfers::claim(RequestId request, TransferId import) {
+  static_cast<void>(post([this, request, import](TimePoint) { imports_.claim(request, import); }));
 }
 
 void Transfers::filter(std::vector<Event>& events) {

@@ -134,12 +134,17 @@ std::optional<std::string> CompletionWriter::add(size_t prompt, const Delta& del
 
   // Load tools take the first chunk for the first token, so none goes out empty.
   if (content.bytes() == 0 && content.tool_calls.empty() && !delta.finish) return std::nullopt;
-  std::string chunk = fmt::format(R"({{{},"choices":[{}])", head_, choice_json(index, choice));
+  std::string chunk;
+  chunk.reserve(head_.size() + 160);
+  chunk.append("{").append(head_).append(R"(,"choices":[)");
+  write_choice(index, choice, chunk);
+  chunk += ']';
   if (continuous_usage_) chunk += R"(,"usage":)" + usage_json();
   if (delta.finish) chunk += R"(,"timing":)" + timing_json(delta.finish->timing);
   content = {};
   choice.began = true;
-  return chunk + "}";
+  chunk += '}';
+  return chunk;
 }
 
 std::optional<std::string> CompletionWriter::usage_chunk() const {
@@ -149,7 +154,10 @@ std::optional<std::string> CompletionWriter::usage_chunk() const {
 
 std::string CompletionWriter::whole_reply() const {
   std::string choices;
-  for (const auto& [index, choice] : choices_) append(choices, choice_json(index, choice));
+  for (const auto& [index, choice] : choices_) {
+    if (!choices.empty()) choices += ',';
+    write_choice(index, choice, choices);
+  }
   return fmt::format(R"({{{},"choices":[{}],"usage":{},"timing":{}}})", head_, choices,
                      usage_json(), timing_json(slowest_));
 }
@@ -193,13 +201,17 @@ void CompletionWriter::count(size_t prompt, const Delta& delta) {
   if (delta.finish && delta.finish->timing.e2e >= slowest_.e2e) slowest_ = delta.finish->timing;
 }
 
-std::string CompletionWriter::choice_json(int64_t index, const Choice& choice) const {
-  const char* content_key = stream_ ? "delta" : "message";
-  return fmt::format(R"({{"index":{},"{}":{},"logprobs":{},"finish_reason":{}}})", index,
-                     chat_ ? content_key : "text",
-                     chat_ ? message_json(choice) : json_string(choice.content.text),
-                     logprobs_json(choice.content.logprobs),
-                     choice.finish ? json_string(finish_name(*choice.finish)) : "null");
+// By appending, since this runs for every token.
+void CompletionWriter::write_choice(int64_t index, const Choice& choice, std::string& out) const {
+  out.append(R"({"index":)").append(std::to_string(index));
+  if (chat_) {
+    out.append(stream_ ? R"(,"delta":)" : R"(,"message":)").append(message_json(choice));
+  } else {
+    out.append(R"(,"text":)").append(json_string(choice.content.text));
+  }
+  out.append(R"(,"logprobs":)").append(logprobs_json(choice.content.logprobs));
+  out.append(R"(,"finish_reason":)");
+  out.append(choice.finish ? json_string(finish_name(*choice.finish)) : "null").append("}");
 }
 
 std::string CompletionWriter::message_json(const Choice& choice) const {

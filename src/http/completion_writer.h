@@ -59,7 +59,7 @@ class CompletionWriter {
   void add_logprobs(const PositionLogprobs& logprobs, bool echoed, Choice& choice) const;
   void count(size_t prompt, const Delta& delta);
 
-  std::string choice_json(int64_t index, const Choice& choice) const;
+  void write_choice(int64_t index, const Choice& choice, std::string& out) const;
   std::string message_json(const Choice& choice) const;
   std::string logprobs_json(const LogprobLists& lists) const;
   std::string usage_json() const;

@@ -242,7 +242,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
     if (batch.last) batch.events += "data: [DONE]\n\n";
     if (batch.events.empty() && heartbeat && batch.streaming) batch.events = ": keep-alive\n\n";
     if (batch.events.empty()) return;
-    write(frame(batch), [this, last = batch.last] { last ? end_request() : flush(false); });
+    std::string bytes = frame(batch);
+    if (!batch.last) {
+      // Nearly every token leaves this way, which needs no timer and no handler.
+      wrote_lately_ = true;
+      if (bytes.erase(0, stream_.try_write(bytes)).empty()) return;
+    }
+    write(std::move(bytes), [this, last = batch.last] { last ? end_request() : flush(false); });
   }
 
   std::string head(const HttpReply& reply, std::string_view framing) const {
@@ -261,8 +267,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
                  chunked_ ? "Transfer-Encoding: chunked\r\n" : "");
     }
     if (!chunked_) return out + batch.events;
-    return fmt::format("{}{:x}\r\n{}\r\n{}", out, batch.events.size(), batch.events,
-                       batch.last ? "0\r\n\r\n" : "");
+    out.reserve(out.size() + batch.events.size() + 32);
+    out.append(fmt::format("{:x}\r\n", batch.events.size())).append(batch.events);
+    out.append(batch.last ? "\r\n0\r\n\r\n" : "\r\n");
+    return out;
   }
 
   void write(std::string bytes, std::function<void()> then) {

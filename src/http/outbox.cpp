@@ -12,6 +12,7 @@ void Outbox::expect_stream() {
 int64_t Outbox::send_event(std::string_view data) {
   const std::scoped_lock lock(mutex_);
   if (!wake_) return 0;
+  if (batch_.events.empty()) batch_.events.reserve(data.size() + 8);
   batch_.events.append("data: ").append(data).append("\n\n");
   notify();
   return std::ssize(batch_.events);

@@ -3,6 +3,7 @@
 // Only server.cpp includes this, through connection.h.
 
 #include <poll.h>
+#include <sys/socket.h>
 
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/ssl/context.hpp>
@@ -10,6 +11,7 @@
 #include <boost/beast/core/tcp_stream.hpp>
 #include <functional>
 #include <memory>
+#include <string_view>
 #include <utility>
 
 namespace takt {
@@ -45,6 +47,15 @@ class WireStream {
   bool hung_up() {
     pollfd watched{.fd = tcp_.socket().native_handle(), .events = POLLRDHUP};
     return watched.fd < 0 || poll(&watched, 1, 0) > 0;
+  }
+
+  // Returns how much the kernel took at once: none under TLS, or on an error, which a write
+  // reports.
+  size_t try_write(std::string_view bytes) {
+    if (tls_) return 0;
+    const ssize_t sent = send(tcp_.socket().native_handle(), bytes.data(), bytes.size(),
+                              MSG_DONTWAIT | MSG_NOSIGNAL);
+    return sent > 0 ? static_cast<size_t>(sent) : 0;
   }
 
   template <typename Buffers, typename Handler>

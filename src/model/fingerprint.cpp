@@ -57,10 +57,17 @@ Result<std::string> fingerprint(const ModelConfig& config, Checkpoint& checkpoin
        {"mlp.gate_proj.weight", config.intermediate_size, hidden},
        {"mlp.up_proj.weight", config.intermediate_size, hidden},
        {"mlp.down_proj.weight", hidden, config.intermediate_size}}};
+  const int32_t tokens = config.vocabulary_size;
+  TAKT_RETURN_IF_ERROR(digest.add(
+      checkpoint.part("model.embed_tokens.weight", tokens, hidden, {tokens / 2, 1}, {0, hidden})));
   for (int32_t layer = 0; layer < config.layers; ++layer) {
     const std::string prefix = "model.layers." + std::to_string(layer) + ".";
     for (const char* norm : {"input_layernorm.weight", "post_attention_layernorm.weight"}) {
       TAKT_RETURN_IF_ERROR(digest.add(checkpoint.vector(prefix + norm, hidden)));
+    }
+    for (const char* norm : {"self_attn.q_norm.weight", "self_attn.k_norm.weight"}) {
+      if (!checkpoint.stores(prefix + norm)) continue;
+      TAKT_RETURN_IF_ERROR(digest.add(checkpoint.vector(prefix + norm, config.head_size)));
     }
     for (const auto& [name, rows, columns] : matrices) {
       TAKT_RETURN_IF_ERROR(

@@ -97,7 +97,7 @@ Status ParallelModel::record_pass() {
 void ParallelModel::launch(const Step& step) {
   threads_.post([step](Rank& rank) {
     rank.model->launch(step);
-    return Status();
+    return rank.ops->launch_fault();  // at once, since the others may never get to collect
   });
 }
 

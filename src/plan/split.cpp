@@ -27,8 +27,8 @@ struct Trial {
   double attainment() const { return summary.attainment.value_or(0); }
 };
 
-// Of the work, what prefill servers would do.
-double long_prompts_share(const Setup& setup, const Workload& workload, const Usage& usage) {
+// The time that went to the prompts which prefill servers would take.
+double long_prompts_seconds(const Setup& setup, const Workload& workload, const Usage& usage) {
   double long_tokens = 0;
   double tokens = 0;
   for (const workload::Item& item : workload.items) {
@@ -36,9 +36,7 @@ double long_prompts_share(const Setup& setup, const Workload& workload, const Us
     tokens += item.input_tokens;
     if (item.input_tokens >= setup.settings.prefill_min_tokens) long_tokens += item.input_tokens;
   }
-  if (long_tokens == 0 || usage.prefill_seconds == 0) return 0;
-  return long_tokens / tokens * usage.prefill_seconds /
-         (usage.prefill_seconds + usage.decode_seconds);
+  return long_tokens > 0 ? long_tokens / tokens * usage.prefill_seconds : 0;
 }
 
 class Comparison {
@@ -119,30 +117,38 @@ report::Table table_of(const std::vector<Trial>& trials) {
 
 Result<Section> compare_splits(const Question& question, const Setup& setup,
                                const Workload& workload, const Fleet& fleet) {
-  const double share = long_prompts_share(setup, workload, fleet.usage);
-  if (share == 0 || fleet.servers() < 2 || !setup.settings.enable_prefix_caching) return Section();
+  const double seconds = long_prompts_seconds(setup, workload, fleet.usage);
+  if (seconds == 0 || fleet.servers() < 2 || !setup.settings.enable_prefix_caching)
+    return Section();
   Section section{.title = "Separate prefill servers, on the same load"};
   if (fleet.servers() > kMostServers) {
     section.facts = {{"split.verdict", "Verdict", std::string("not compared")}};
     section.notes = {"Divide the fleet into groups of up to 64 servers, and plan one of them."};
     return section;
   }
+  const double share = seconds / (fleet.usage.prefill_seconds + fleet.usage.decode_seconds);
   const Comparison comparison(question, setup, workload, share);
   TAKT_ASSIGN_OR_RETURN(std::vector<Trial> trials,
                         comparison.try_fleet(fleet.servers(), {0, fleet.prefill_replicas}));
   Trial best = trials.front();
   const bool was_sized = question.find_gpus && question.judgement.has_targets() && best.passes;
   for (const Trial& trial : trials) {
-    if (!was_sized && comparison.beats(trial, best)) best = trial;
+    if (!was_sized && comparison.beats(trial, trials.front()) && comparison.beats(trial, best))
+      best = trial;
   }
-  // A fleet that was sized to pass gains only by shrinking.
-  for (int i = 0; was_sized && i < kMostSavings && best.servers > 2; ++i) {
-    const int32_t servers = best.servers - std::max(best.servers / 16, 1);
-    TAKT_ASSIGN_OR_RETURN(const std::vector<Trial> smaller, comparison.try_fleet(servers, {}));
-    const Trial& top = *std::ranges::max_element(smaller, {}, &Trial::attainment);
-    trials.push_back(top);
-    if (!top.passes) break;
-    best = top;
+  // A fleet that was sized to pass gains only by shrinking. A run ends, so servers that cannot keep
+  // up with an open loop may still pass it.
+  const int32_t least = workload.rate ? std::max(replicas_to_keep_up(setup, workload), 2) : 2;
+  const double least_prefill = workload.rate.value_or(0) * seconds / std::ssize(workload.items);
+  for (int i = 0; was_sized && i < kMostSavings && best.servers > least; ++i) {
+    const int32_t servers = std::max(best.servers - std::max(best.servers / 16, 1), least);
+    TAKT_ASSIGN_OR_RETURN(const std::vector<Trial> smaller, comparison.try_fleet(servers, {0}));
+    trials.insert(trials.end(), smaller.begin(), smaller.end());
+    const auto enough = std::ranges::find_if(smaller, [&](const Trial& trial) {
+      return trial.passes && trial.prefill >= least_prefill;
+    });
+    if (smaller.front().passes || enough == smaller.end()) break;
+    best = *enough;
   }
 
   const bool pays = best.prefill > 0;

@@ -92,18 +92,21 @@ std::optional<BlockId> BlockTables::lend_cached(const BlockHash& hash) {
   const std::optional<BlockId> hit = pool_.find(hash);
   if (!hit) return std::nullopt;
   pool_.share(*hit);
-  ++num_lent_;
+  ++loans_[*hit];
   return hit;
 }
 
 BlockId BlockTables::lend_blank() {
-  ++num_lent_;
-  return pool_.allocate();
+  const BlockId block = pool_.allocate();
+  ++loans_[block];
+  return block;
 }
 
 void BlockTables::take_back(std::span<const BlockId> blocks) {
   pool_.release(blocks);
-  num_lent_ -= static_cast<int32_t>(blocks.size());
+  for (const BlockId block : blocks) {
+    if (--loans_.at(block) == 0) loans_.erase(block);
+  }
 }
 
 std::vector<BlockHash> BlockTables::hash_prompt(int32_t tenant, std::span<const TokenId> prompt,

@@ -80,6 +80,15 @@ void Scheduler::plan_decodes(Draft& draft) {
   }
 }
 
+bool Scheduler::lacks_blocks() const {
+  const auto needs_one = [&](const Sequence* sequence) {
+    return !sequence->last_sample_planned() &&
+           tables_.blocks_for(sequence->length()) > std::ssize(sequence->blocks);
+  };
+  return num_running() > pool().num_free() &&
+         std::ranges::count_if(running_, needs_one) > pool().num_free();
+}
+
 // Preempts from the bottom rank up until `sequence` has a block for its next token. Returns false
 // if it has to sit this step out, or was itself at the bottom.
 bool Scheduler::make_room(Sequence& sequence, Draft& draft) {
@@ -90,10 +99,7 @@ bool Scheduler::make_room(Sequence& sequence, Draft& draft) {
     if (draft.awaits_release) return false;
 
     // check_fits() leaves room for any one sequence, so the top rank is never the victim.
-    if (running_.size() == 1) {
-      TAKT_CHECK(tables_.num_lent() > 0);
-      return false;
-    }
+    TAKT_CHECK(running_.size() > 1);
     const bool itself = running_.back() == &sequence;
     preempt_last(draft.now);
     if (itself) return false;

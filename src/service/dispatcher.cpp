@@ -164,6 +164,7 @@ void Dispatcher::deliver(const Event& event) {
       metrics_.prefix_cache_queried(answer.usage().prompt_tokens,
                                     scheduled->cached_tokens - scheduled->imported_tokens);
     }
+    metrics_.tokens_imported(scheduled->imported_tokens);
     if (const auto echo = answer.on_scheduled(*scheduled, event.at)) send(call, *echo, event.at);
   } else if (const auto* scored = std::get_if<Scored>(&event.what)) {
     send(call, answer.on_scored(*scored), event.at);

@@ -60,7 +60,6 @@ void Service::start_call(CallId id, ValidRequest valid) {
   const auto waiting = std::make_shared<ValidRequest>(std::move(valid));
   const auto resume = [this, id, waiting, since = *call->transfer_since](const Imported& imported) {
     if (imported.result) metrics_.import_ended(*imported.result);
-    metrics_.tokens_imported(imported.tokens);
     metrics_.transfer_took(Clock::now() - since);
     waiting->request.import = imported.id;
     if (!dispatcher_.start(id, *waiting, model_, *engine_) && imported.id != 0) {

@@ -89,11 +89,13 @@ void Importer::open(Ticket ticket, Fetch fetch) {
       engine_.open_import({.tenant = fetch.request.tenant,
                            .prompt = fetch.request.prompt,
                            .min_tokens = config_.min_tokens,
+                           .queued_at = timers_->now(),
                            .on_open = [this, ticket, timers = timers_](ImportRange range) {
                              timers->post([this, ticket, range] { order(ticket, range); });
                            }});
   if (!id.ok()) {
-    fetch.done({.result = TransferResult::kFailed});
+    const bool is_full = id.status().code() == StatusCode::kResourceExhausted;
+    fetch.done({.result = is_full ? TransferResult::kNoRoom : TransferResult::kFailed});
     return;
   }
   fetch.id = *id;
@@ -203,11 +205,12 @@ void Importer::watch(Ticket ticket) {
   }
 }
 
-// A server that refuses one prompt may well take the next.
+// A server that refuses one prompt, or hangs up on it, may well take the next.
 void Importer::fail(Ticket ticket, const Status& status) {
   const size_t server = *find(ticket)->server;
   const bool refused = status.code() == StatusCode::kResourceExhausted ||
-                       status.code() == StatusCode::kInvalidArgument;
+                       status.code() == StatusCode::kInvalidArgument ||
+                       status.code() == StatusCode::kCancelled;
   if (!refused && servers_[server].in_use) set_server(server, status);
   finish(ticket, refused ? TransferResult::kRefused : TransferResult::kFailed);
 }
@@ -218,8 +221,7 @@ void Importer::finish(Ticket ticket, std::optional<TransferResult> result) {
   const Fetch& fetch = node.mapped();
   if (fetch.server) chooser_.settle(*fetch.server, fetch.range.blocks - fetch.written);
   if (fetch.stream) fetch.stream->cancel();
-  if (fetch.written == 0) engine_.close_transfer(fetch.id);
-  fetch.done({.id = fetch.written == 0 ? 0 : fetch.id,
+  fetch.done({.id = fetch.id,
               .result = result,
               .tokens = int64_t{fetch.written} * config_.format.block_size});
 }

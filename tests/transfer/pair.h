@@ -33,10 +33,10 @@ struct TickTimers : Timers {
 };
 
 struct TestServer {
-  TestServer(const SchedulerConfig& config, int depth, const Timers& timers)
+  TestServer(const SchedulerConfig& config, int depth, const Timers& timers, int32_t queue = 100)
       : oracle(config, depth, [&timers] { return timers.now(); }),
         pipeline(
-            {.scheduler = config, .max_num_waiting_reqs = 100, .max_num_waiting_tokens = 100'000},
+            {.scheduler = config, .max_num_waiting_reqs = queue, .max_num_waiting_tokens = 100'000},
             oracle, recorder, [&timers] { return timers.now(); }),
         format{.model = "oracle",
                .block_size = config.block_size,
@@ -107,6 +107,7 @@ struct PairConfig {
   int depth = 1;
   int32_t min_tokens = 10;
   std::string prefill_model = "oracle";
+  int32_t decode_queue = 100;
 };
 
 struct Pair {
@@ -114,7 +115,7 @@ struct Pair {
 
   explicit Pair(const PairConfig& config)
       : prefill(config.prefill, config.depth, *timers),
-        decode(config.decode, config.depth, *timers),
+        decode(config.decode, config.depth, *timers, config.decode_queue),
         exporter({.format = {.model = config.prefill_model,
                              .block_size = prefill.format.block_size,
                              .block_bytes = prefill.format.block_bytes},
@@ -140,7 +141,7 @@ struct Pair {
       next.import = imported.id;
       next.queued_at = timers->now();
       imports[request.id] = imported;
-      require(decode.pipeline.submit({next}).ok(), "the decode server takes it");
+      if (!decode.pipeline.submit({next}).ok()) refused.push_back(request.id);
     };
     if (!importer.wants(request)) return start({});
     importer.begin(request.id, request, std::to_string(request.tenant), start);
@@ -161,6 +162,7 @@ struct Pair {
   std::map<RequestId, Imported> imports;
   std::vector<TransferResult> exports;
   std::vector<Status> news;
+  std::vector<RequestId> refused;
   bool prefill_is_stalled = false;
   TestServer prefill;
   TestServer decode;

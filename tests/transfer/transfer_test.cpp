@@ -150,6 +150,50 @@ TEST(Transfer, ImportsHoldAtMostTheirShareOfThePool) {
   EXPECT_TRUE(pair.decode.holds_nothing());
 }
 
+TEST(Transfer, ASharedPrefixCountsOnceAgainstThatShare) {
+  Pair pair({});
+  const Request prefix = request(9, 1, 81);
+  serve(pair, prefix);
+  for (RequestId id = 1; id <= 3; ++id) {
+    Request made = request(id, id + 1, 13);
+    made.prompt.insert(made.prompt.begin(), prefix.prompt.begin(), prefix.prompt.end() - 1);
+    pair.submit(made);
+  }
+  pair.run(200);
+  for (RequestId id = 1; id <= 3; ++id) EXPECT_EQ(pair.history(id).imported_tokens, 12);
+}
+
+TEST(Transfer, ARequestInTransferHasItsPlaceInTheQueue) {
+  Pair pair({.decode_queue = 2});
+  pair.prefill_is_stalled = true;
+  for (RequestId id = 1; id <= 3; ++id) pair.submit(request(id, id, 21));
+  pair.run(1);
+  EXPECT_EQ(pair.refused, std::vector<RequestId>{3});
+  EXPECT_EQ(pair.decode.pipeline.stats().waiting, 2);
+  pair.submit(request(4, 4, 2));
+  pair.run(200);
+  EXPECT_EQ(pair.refused, (std::vector<RequestId>{3, 4}));
+  for (RequestId id = 1; id <= 2; ++id) EXPECT_EQ(pair.history(id).finish, FinishReason::kLength);
+  EXPECT_TRUE(pair.decode.holds_nothing());
+}
+
+TEST(Transfer, AnImportGivesWayBeforeAStreamIsPreempted) {
+  Pair pair({});
+  pair.prefill_is_stalled = true;
+  for (RequestId id = 1; id <= 3; ++id) {
+    Request stream = request(id, id, 2);
+    stream.max_tokens = 80;
+    pair.submit(stream);
+  }
+  pair.run(10);
+  pair.submit(request(4, 4, 129));
+  pair.run(300);
+  for (RequestId id = 1; id <= 4; ++id) {
+    EXPECT_EQ(pair.history(id).finish, FinishReason::kLength);
+    EXPECT_EQ(pair.history(id).preemptions, 0);
+  }
+}
+
 struct Reader {
   Export order(const Request& made) {
     return {.request = made,

@@ -19,15 +19,15 @@ class Imports {
   Imports(BlockTables& tables, BlockStore* store, int32_t block_size)
       : tables_(tables), store_(store), block_size_(block_size) {}
 
-  // It holds at most `most_blocks`.
-  ImportRange open(TransferId id, const Import& import, int32_t most_blocks);
+  // It leaves `headroom` blocks free, and no more than `most_lent` lent in all.
+  ImportRange open(TransferId id, const Import& import, int32_t most_lent, int32_t headroom);
   Status write(TransferId id, std::string_view bytes);
   void end(TransferId id);
   // Ends the newest. False if there is none.
   bool give_way();
 
-  // The import ends when the request starts or is aborted.
-  void claim(RequestId request, TransferId id) { claims_[request] = id; }
+  // Nothing more will be written. The import ends when the request starts or is aborted.
+  void claim(RequestId request, TransferId id);
   // Fills in Scheduled::imported_tokens.
   void on_event(Event& event);
 

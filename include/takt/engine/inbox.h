@@ -36,6 +36,11 @@ class Inbox {
   void reconfigure(const EngineConfig& config);
   EngineStats stats(TimePoint now) const;
 
+  // Keeps a place in the queue for the request that will name this import, or refuses as submit()
+  // would. That request is then never refused for want of room.
+  Status reserve(TransferId import, int64_t prompt_tokens, TimePoint now);
+  void give_up_place(TransferId import);
+
   // Refuses all later submissions with the first reason given, and ends wait().
   void close(const Status& reason);
 
@@ -66,6 +71,7 @@ class Inbox {
   Status check_room(int64_t requests, int64_t tokens) const;
   Status enter(std::span<const Request> requests);
   void leave_queue(RequestId id);
+  bool take_place(TransferId import);
 
   mutable std::mutex mutex_;
   EngineConfig config_;
@@ -73,6 +79,7 @@ class Inbox {
   Status closed_;
   Mail mail_;
   std::unordered_map<RequestId, Entry> entries_;
+  std::unordered_map<TransferId, int64_t> places_;  // their tokens; they count as queued
   int32_t unfinished_ = 0;
   int32_t queued_ = 0;
   int64_t queued_tokens_ = 0;

@@ -36,7 +36,7 @@ struct Export {
 };
 
 // The blocks to write, from `first_block` on; those before it are cached already. They are fewer
-// than the prompt lacks if there is no room for more. With none, the import has ended.
+// than the prompt lacks if there is no room for more.
 struct ImportRange {
   int32_t first_block = 0;
   int32_t blocks = 0;
@@ -47,6 +47,7 @@ struct Import {
   int32_t tenant = 0;
   std::vector<TokenId> prompt;  // all of it
   int32_t min_tokens = 1;       // if the cache lacks fewer, the range is empty
+  TimePoint queued_at;
   std::function<void(ImportRange)> on_open;
 };
 
@@ -68,7 +69,8 @@ class BlockTransfers {
   // The oldest batch has left this server.
   virtual void acknowledge(TransferId id) = 0;
 
-  // Holds what is cached of the prompt, and room for the rest.
+  // Holds a place in the queue for the prompt, or refuses with kResourceExhausted. It also holds
+  // what is cached of it, and room for the rest.
   virtual Result<TransferId> open_import(Import import) = 0;
 
   // Enters the next blocks of the range in the prefix index, under hashes computed here, before any
@@ -77,8 +79,8 @@ class BlockTransfers {
   virtual Status write_import(TransferId id, std::string bytes,
                               std::function<void(const Status&)> done) = 0;
 
-  // Does nothing for a transfer that is unknown or has ended. An import named by Request::import
-  // needs no closing once that request is taken.
+  // Does nothing for a transfer that is unknown. Even if it has ended, an import must be closed, or
+  // else named by the Request::import of a request that is taken.
   virtual void close_transfer(TransferId id) = 0;
 };
 

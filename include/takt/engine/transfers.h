@@ -35,7 +35,7 @@ class Transfers final : public BlockTransfers {
 
   // Acts on the calls so far, and on what the last commit computed. The inbox's mail comes first.
   void advance(TimePoint now);
-  void claim(RequestId request, TransferId import) { imports_.claim(request, import); }
+  void claim(RequestId request, TransferId import);
   // Takes out those of exports.
   void filter(std::vector<Event>& events);
   // Ends a transfer that holds blocks; there must be one.
@@ -53,6 +53,7 @@ class Transfers final : public BlockTransfers {
 
   const int32_t block_size_;
   const int32_t most_blocks_;
+  const Scheduler& scheduler_;
   BlockTables& tables_;
   Inbox& inbox_;
   Exports exports_;

@@ -24,7 +24,7 @@ struct EngineConfig {
 // Every request that has not ended is either running or waiting.
 struct EngineStats {
   int32_t running = 0;
-  int32_t waiting = 0;               // the queue, and sequences that are preempted
+  int32_t waiting = 0;               // the queue, imports too, and sequences that are preempted
   double kv_cache_usage = 0;         // the share of blocks that sequences and transfers hold
   Duration predicted_queue_delay{};  // for a request that arrives now; 0 with an empty queue
   // How long there has been work without a step finishing; 0 when idle. For liveness.

@@ -102,6 +102,8 @@ class Ops {
   virtual int depth() const = 0;
   virtual void launch(const Step& step, const std::function<void()>& pass) = 0;
   virtual Status collect(StepResult& result) = 0;
+  // What a later collect() is already known to fail with.
+  virtual Status launch_fault() const { return {}; }
 
   // For the pass that serves requests, which calls the same ops in every step. record() ends set-up
   // and lets the device keep what `pass` does. replay() is launch() for that pass and no other.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <boost/unordered/unordered_flat_map.hpp>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -52,7 +53,7 @@ class BlockTables {
   void release(Sequence& sequence);
 
   // Transfers borrow blocks, which they hold as a sequence would.
-  int32_t num_lent() const { return num_lent_; }
+  int32_t num_lent() const { return static_cast<int32_t>(loans_.size()); }
   std::optional<BlockId> lend_cached(const BlockHash& hash);
   BlockId lend_blank();  // needs a free block
   void publish_lent(BlockId id, const BlockHash& hash) { pool_.publish(id, hash); }
@@ -70,7 +71,7 @@ class BlockTables {
   bool caching_;
   BlockPool pool_;
   BlockHasher hasher_;
-  int32_t num_lent_ = 0;
+  boost::unordered_flat_map<BlockId, int32_t> loans_;  // how many times each is lent
 };
 
 }  // namespace takt

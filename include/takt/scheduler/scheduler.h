@@ -73,6 +73,10 @@ class Scheduler {
   const EffectiveTargets& targets() const { return targets_.effective(); }
   double kv_cache_usage() const { return 1.0 * pool().num_held() / config_.num_blocks; }
 
+  // Whether the next decodes need more blocks than are free, so that one would be preempted.
+  // Lent blocks must then be taken back before plan().
+  bool lacks_blocks() const;
+
   // How long the backlog's prefill should take; 0 under a policy that predicts no pace.
   Duration backlog_time() const;
 

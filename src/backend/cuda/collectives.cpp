@@ -16,6 +16,8 @@ Status Collectives::initialise(std::shared_ptr<GpuGroup> group, const OpsConfig&
   TAKT_ASSIGN_OR_RETURN(gathered_,
                         allocate_zeroed(shard_.ranks * part.bytes(), "gathering logits", stream));
   part.data = as<std::byte>(gathered_) + (shard_.rank * part.bytes());
+  TAKT_RETURN_IF_ERROR(synchronise(stream));
+  group_->await_ranks();
   TAKT_RETURN_IF_ERROR(all_reduce(part));
   TAKT_RETURN_IF_ERROR(group_->all_gather(shard_.rank, part, gathered_.get(), stream));
   return synchronise(stream);

@@ -111,6 +111,8 @@ class CudaOps final : public Ops {
 
   int64_t cache_bytes_per_block() const override { return cache_.block_bytes(); }
 
+  Status launch_fault() const override { return fault_; }
+
   Result<int64_t> default_cache_bytes() override {
     TAKT_ASSIGN_OR_RETURN(const MemoryInfo now, query_memory());
     return cache_budget(memory_at_start_, now, options_.memory_utilization);

@@ -25,7 +25,7 @@ Status check_gpus(int32_t ranks) {
   }
   for (int32_t rank = 1; rank < ranks; ++rank) {
     TAKT_ASSIGN_OR_RETURN(const cuda::DeviceInfo other, cuda::query_device(rank));
-    if (other.capability == first.capability) continue;
+    if (other.name == first.name && other.capability == first.capability) continue;
     return invalid_argument("tensor parallelism needs GPUs of one kind, and found " + first.name +
                             " and " + other.name);
   }
@@ -75,7 +75,7 @@ Status GpuGroup::check_call(int result, const char* call) {
 }
 
 Result<std::shared_ptr<GpuGroup>> make_gpu_group(int32_t ranks) {
-  auto group = std::make_shared<GpuGroup>();
+  auto group = std::make_shared<GpuGroup>(ranks);
   TAKT_RETURN_IF_ERROR(group->initialise(ranks));
   return group;
 }

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <latch>
 #include <vector>
 
 #include "kernels/cuda/rows.h"
@@ -16,7 +17,7 @@ namespace takt {
 // NCCL's communicators, one for each rank. A rank's calls come from its own thread.
 class GpuGroup {
  public:
-  GpuGroup() = default;
+  explicit GpuGroup(int32_t ranks) : set_up_(ranks) {}
   GpuGroup(const GpuGroup&) = delete;
   GpuGroup& operator=(const GpuGroup&) = delete;
 
@@ -25,6 +26,10 @@ class GpuGroup {
 
   Status initialise(int32_t ranks);
   int32_t ranks() const { return static_cast<int32_t>(communicators_.size()); }
+
+  // Once for each rank, before its first collective. One that waits on the GPU could otherwise hold
+  // up another's allocations, and so never be joined.
+  void await_ranks() { set_up_.arrive_and_wait(); }
 
   // Both take the rows' padding along. `all` gets the rows of each rank in turn.
   Status all_reduce(int32_t rank, const cuda::RowsView& rows, cudaStream_t stream);
@@ -47,6 +52,7 @@ class GpuGroup {
   Status check_call(int result, const char* call);
 
   Nccl nccl_;
+  std::latch set_up_;
   std::vector<Communicator> communicators_;
   std::atomic<bool> failed_ = false;
 };
