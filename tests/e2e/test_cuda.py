@@ -209,16 +209,17 @@ def test_guesses_and_transfers_leave_a_gpus_answer_as_it_is(serve):
 
 @emulated
 @pytest.mark.parametrize(
-    ("flags", "broken", "status", "reason"),
+    ("flag", "broken", "status", "reason"),
     [
-        (["--deterministic"], {}, 2, "deterministic needs a tensor-parallel-size of 1 or 2"),
-        ([], {"TAKT_EMULATOR_BROKEN_COLLECTIVE": "2:1"}, 1, "rank 2"),
-        (["--step-timeout=1s"], {"TAKT_EMULATOR_BROKEN_COLLECTIVE": "2:0"}, 1, "start-up is stuck"),
+        ("--deterministic", "", 2, "deterministic needs a tensor-parallel-size of 1 or 2"),
+        ("--step-timeout=5m", "2:1", 1, "rank 2"),
+        ("--step-timeout=3s", "2:1:hang", 1, "start-up is stuck"),
     ],
 )
-def test_a_start_on_four_gpus_that_cannot_succeed_ends(flags, broken, status, reason):
-    env = FOUR_GPUS | broken | {"LD_LIBRARY_PATH": str(BUILD / "emulator")}
-    flags = [*flags, "--device=cuda", "--tensor-parallel-size=4", "--port=0", "--grpc-port=0"]
+def test_a_start_on_four_gpus_that_cannot_succeed_ends(flag, broken, status, reason):
+    env = FOUR_GPUS | {"LD_LIBRARY_PATH": str(BUILD / "emulator")}
+    env |= {"TAKT_EMULATOR_BROKEN_COLLECTIVE": broken}
+    flags = [flag, "--device=cuda", "--tensor-parallel-size=4", "--port=0", "--grpc-port=0"]
     result = run_takt("serve", TINY, *flags, env=env)
     assert result.returncode == status
     assert reason in result.stderr

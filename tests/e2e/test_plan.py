@@ -213,3 +213,33 @@ def test_a_simulated_server_refuses_a_model_that_does_not_fit():
     done = run_takt("serve", "llama-3.1-70b", "--device=sim", "--port=0", "--grpc-port=0")
     assert done.returncode == 1
     assert "141.1 GB of weights" in done.stderr
+
+
+LONG_PROMPTS = ["llama-3.1-8b", "--input-len=4000", "--output-len=100", "--num-requests=200"]
+
+
+def test_a_lone_prompt_pays_a_prefill_server_only_for_the_link():
+    load = [*LONG_PROMPTS, "--concurrency=1", "--replicas=1"]
+    alone = plan(*load)["ttft_ms"]["p50"]
+    split = plan(*load, "--prefill-replicas=1", "--kv-link-speed=1GiB")
+    assert (split["prefill_replicas"], split["gpus"]) == (1, 2)
+    assert (split["transfers"], split["transfer_fallbacks"]) == (200, 0)
+    link_ms = 1000 * 3968 * 131_072 / 2**30
+    assert split["ttft_ms"]["p50"] == pytest.approx(alone + link_ms, rel=0.05)
+
+
+def test_whether_prefill_servers_pay_depends_on_the_link():
+    load = [*LONG_PROMPTS, "--rate=8", "--replicas=3", "--scheduling-policy=fcfs"]
+    load += ["--ttft-target=1s", "--itl-target=30ms"]
+    fast = plan(*load, compare=True)["split"]
+    assert fast["verdict"] == "they pay"
+    assert fast["replicas"] + fast["prefill_replicas"] == 3
+    assert (
+        plan(*load, "--kv-link-speed=64MiB", compare=True)["split"]["verdict"] == "they do not pay"
+    )
+    assert "split" not in plan(*load, "--prefill-min-tokens=5000", compare=True)
+
+
+def test_prefill_servers_save_no_gpu_that_is_needed_to_keep_up():
+    load = [*LONG_PROMPTS, "--rate=200", "--tensor-parallel-size=1", "--ttft-target=20s"]
+    assert plan(*load, compare=True)["split"]["gpus_saved"] == 0

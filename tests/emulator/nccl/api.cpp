@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <memory>
 #include <string>
+#include <thread>
 
 #include "nccl/meeting.h"
 #include "runtime/library_call.h"
@@ -30,12 +31,14 @@ ncclResult_t refuse(ncclResult_t result, const char* why) {
   return result;
 }
 
-// For tests of what a program does about a rank that fails.
+// For tests of what a program does about a rank that fails or hangs.
 bool is_broken_on_purpose(ncclComm& communicator) {
   // NOLINTNEXTLINE(concurrency-mt-unsafe): nothing sets it meanwhile
   const char* setting = std::getenv("TAKT_EMULATOR_BROKEN_COLLECTIVE");
   const std::string name =
       std::to_string(communicator.rank) + ":" + std::to_string(++communicator.calls);
+  if (setting != nullptr && name + ":hang" == setting)
+    std::this_thread::sleep_for(std::chrono::hours(1));
   return setting != nullptr && name == setting;
 }
 
