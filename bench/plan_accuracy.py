@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Checks `takt plan` against what was measured. Exits 1 when a target is missed.
 
-cpu [MODEL]   calibrates, then predicts and measures three loads: 7 minutes of an idle machine
+cpu [MODEL]   calibrates, then predicts and measures three loads: 12 minutes of an idle machine
 published     the H100 profile against figures that vLLM and TensorRT-LLM have published
 speed TRACE   how long an Azure trace takes to simulate, once and ten times over
 """
@@ -21,11 +21,12 @@ from local_server import BUILD, REAL_MODEL, model_folder, report, serving
 Json = dict[str, Any]
 
 LIMIT = 0.10
-# Lengths, and targets for the server and the judge alike.
+# Lengths, and targets for the server and the judge alike. Those are multiples of a lone request's TTFT
+# or gap, so that a load is equally hard on any machine.
 CPU_LOADS = {
-    "chat": ("64-192", "24-72", ["--ttft-target=1s", "--itl-target=250ms"]),
-    "long prompts": ("300-700", "8", ["--ttft-target=2s", "--itl-target=600ms"]),
-    "long answers": ("16", "64-192", ["--ttft-target=500ms", "--tpot-target=30ms"]),
+    "chat": ("64-192", "24-72", {"ttft": 10, "itl": 20}),
+    "long prompts": ("300-700", "8", {"ttft": 5, "itl": 40}),
+    "long answers": ("16", "64-192", {"ttft": 20, "tpot": 3}),
 }
 # Output tokens/s at 128/128, 1000/1000 and 2048/128, from TensorRT-LLM 1.0's performance overview.
 SATURATED = {("llama-3.1-8b", 1): (28312, 15220, 3450), ("llama-3.3-70b", 2): (6378, 4205, 762)}
@@ -43,9 +44,14 @@ def row(case: str, figure: str, predicted: float, measured: float) -> bool:
 
 def check_load(options: argparse.Namespace, model: Path, profile: Path, name: str) -> list[bool]:
     takt = options.takt
-    inputs, outputs, targets = CPU_LOADS[name]
-    settings = [*targets, *options.setting]
+    inputs, outputs, multiples = CPU_LOADS[name]
     load = [f"--input-len={inputs}", f"--output-len={outputs}", "--attainment=0.9"]
+    alone = plan(takt, model, "--hardware", profile, *options.setting, *load)
+    targets = [
+        f"--{target}-target={times * alone['ttft_ms' if target == 'ttft' else 'itl_ms']['p50']:.0f}ms"
+        for target, times in multiples.items()
+    ]
+    settings = [*targets, *options.setting]
 
     def predict(*more: object) -> Json:
         return plan(takt, model, "--hardware", profile, *settings, *load, *more)
@@ -153,7 +159,7 @@ def main() -> None:
     on_cpu.set_defaults(check=cpu)
     on_cpu.add_argument("model", nargs="?", default=REAL_MODEL)
     on_cpu.add_argument("--load", action="append", choices=CPU_LOADS, help="only this one")
-    on_cpu.add_argument("--seconds", type=float, default=12, help="of work in each run")
+    on_cpu.add_argument("--seconds", type=float, default=20, help="of work in each run")
     on_cpu.add_argument("--medians-only", action="store_true", help="measure no capacity")
     on_cpu.add_argument("--hardware", type=Path, help="a profile to use in place of calibrating")
     on_cpu.add_argument("--setting", action="append", default=[], help="as --setting=--threads=1")
