@@ -41,7 +41,7 @@ class Experiment:
         self.serve += ["--device=cpu", "--max-num-seqs=32", "--max-model-len=2048"]
         with serving([*self.serve, "--scheduling-policy=fcfs"]) as server:
             lone = self.bench(server, "--input-len=512", "--output-len=1", "--num-requests=3")
-            flat_out = self.bench(server, *self.load, "--concurrency=16")["requests_per_s"]
+            flat_out = self.bench(server, *self.load, "--concurrency=16")["achieved_rps"]
         self.rates = [TOP_RUNG * flat_out / RUNG**down for down in reversed(range(RUNGS))]
         lone_ms = lone["ttft_ms"]["p50"]
         self.targets = [f"--ttft-target={2 * lone_ms:.0f}ms", f"--itl-target={lone_ms / 4:.0f}ms"]
