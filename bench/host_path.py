@@ -82,10 +82,11 @@ class Rig:
         return tokens / cpu >= least
 
     def added_ttft(self, model: Path) -> bool:
-        """What the client waited, less the step. The model has a real tokenizer and template."""
+        """From sending a chat to its first token, less the step. The tokenizer is real."""
         load = ["--input-len=32", "--output-len=1", "--num-requests=400", "--think-time=5ms"]
         with self.server(model) as server:
-            seen = report(self.takt, "bench", self.url(server), "--chat", *load)["ttft_ms"]["p50"]
+            run = report(self.takt, "bench", self.url(server), "--chat", *load)
+            seen = run["ttft_ms"]["p50"] - run["send_lag_ms"]["p50"]
             sums = (
                 server.metric(f"request_prefill_time_seconds_{end}") for end in ("sum", "count")
             )
