@@ -21,8 +21,8 @@ from local_server import BUILD, REAL_MODEL, model_folder, report, serving
 Json = dict[str, Any]
 
 LIMIT = 0.10
-# Lengths, and targets for the server and the judge alike. Those are multiples of a lone request's TTFT
-# or gap, so that a load is equally hard on any machine.
+# Lengths, and targets for the server and the judge alike. Those are multiples of a lone request's
+# TTFT or gap, so that a load is equally hard on any machine.
 CPU_LOADS = {
     "chat": ("64-192", "24-72", {"ttft": 10, "itl": 20}),
     "long prompts": ("300-700", "8", {"ttft": 5, "itl": 40}),
@@ -47,10 +47,8 @@ def check_load(options: argparse.Namespace, model: Path, profile: Path, name: st
     inputs, outputs, multiples = CPU_LOADS[name]
     load = [f"--input-len={inputs}", f"--output-len={outputs}", "--attainment=0.9"]
     alone = plan(takt, model, "--hardware", profile, *options.setting, *load)
-    targets = [
-        f"--{target}-target={times * alone['ttft_ms' if target == 'ttft' else 'itl_ms']['p50']:.0f}ms"
-        for target, times in multiples.items()
-    ]
+    units = {key: alone["ttft_ms" if key == "ttft" else "itl_ms"]["p50"] for key in multiples}
+    targets = [f"--{key}-target={times * units[key]:.0f}ms" for key, times in multiples.items()]
     settings = [*targets, *options.setting]
 
     def predict(*more: object) -> Json:

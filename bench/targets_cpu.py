@@ -1,9 +1,9 @@
 """Measures the capacity of `targets` against the best `fcfs` budget, on the real model on the CPU.
 
-Short and long prompts are mixed. The latency targets are multiples of what 512 tokens take alone, so
-that the load is equally hard on any machine. Rates climb a ladder that ends below the rate which the
-machine can sustain, and a setting is given up after two rungs fail in a row. It needs an idle machine
-for ten minutes.
+Short and long prompts are mixed. The latency targets are multiples of what 512 tokens take alone,
+so that the load is equally hard on any machine. Rates climb a ladder that ends below what the
+machine can sustain, and a setting is given up after two rungs fail in a row. It needs an idle
+machine for a quarter of an hour.
 """
 
 import argparse
