@@ -22,8 +22,11 @@ std::vector<double> speeds_of(std::span<const Jitter::Timing> timings) {
   double work = 0;
   for (const auto& [seconds, usual_seconds] : timings) {
     double left = seconds;
-    for (; left >= room; left -= room, room = spell, work = 0) {
+    while (left >= room) {
       speeds.push_back((work + (room * usual_seconds / seconds)) / spell);
+      left -= room;
+      room = spell;
+      work = 0;
     }
     work += left * usual_seconds / seconds;
     room -= left;

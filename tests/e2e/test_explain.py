@@ -13,7 +13,8 @@ from harness import eventually, refusal, run_takt
 SIM = ["Llama-3.1-8B", "--device=sim", "--hardware=h100-sxm"]
 POLICIES = ["fcfs", "targets"]
 TTFT, GAP = "Time to first token", "Worst gap"
-CAUSES = "tokenize transfer queue_slots queue_memory queue_behind prefill decode others_prefill preempted"
+CAUSES = "tokenize transfer queue_slots queue_memory queue_behind"
+CAUSES += " prefill decode others_prefill preempted"
 PARTS = [f"{cause}_ms" for cause in CAUSES.split()]
 
 
