@@ -79,9 +79,10 @@ Result<Ports> open_ports(const Settings& settings, bool needs_key, Service& serv
 // Every client has its answer by now, but tearing down waits for the step in flight, which may be
 // long or hung.
 void exit_soon_regardless(int code) {
-  std::thread([code] {
+  // It holds the logger, since it may wake while the process is destroying its statics.
+  std::thread([code, log = spdlog::default_logger()] {
     std::this_thread::sleep_for(std::chrono::seconds(3));
-    spdlog::warn("exiting without waiting for the work in flight");
+    log->warn("exiting without waiting for the work in flight");
     std::_Exit(code);
   }).detach();
 }
