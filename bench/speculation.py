@@ -49,7 +49,7 @@ EDIT = f"{CODE}\n# The same function, with a default limit of 10:\ndef load_orde
 STORY = "The old lighthouse keeper had one rule, and on the night of the storm"
 CASES = [
     Case("Quotes its prompt", QUOTE, 1.5),
-    Case("Edits code", EDIT, 1.5),
+    Case("Copies a function", EDIT, 1.5),
     Case("Free text, temperature 0.8", STORY, 0.97, temperature=0.8),
     Case("Free text, 16 streams", STORY, 0.97, temperature=0.8, streams=16, tokens=32),
 ]
