@@ -26,11 +26,11 @@ class Product {
         unit_(unit_of(product.arithmetic)),
         panel_width_(2 * kernels_.lanes),
         panel_outputs_(product.gated ? kernels_.lanes : panel_width_),
-        wide_panels_(product.rows <= kernels_.max_rows ? kernels_.wide_panels[product.rows] : 1) {}
+        wide_panels_(choose_wide_panels()) {}
 
   int pieces() const {
     if (p_.rows == 0) return 0;
-    if (wide_panels_ > 1) return (p_.panels / wide_panels_) + (p_.panels % wide_panels_);
+    if (wide_panels_ > 1) return divide_up(p_.panels, wide_panels_);
     return divide_up(p_.rows, band_rows()) * p_.panels;
   }
 
@@ -51,6 +51,17 @@ class Product {
   }
 
  private:
+  // Few rows leave registers for more panels. A tile takes as many as still share out evenly.
+  int choose_wide_panels() const {
+    if (p_.one_stream || p_.rows == 0) return 1;
+    const int even = divide_up(p_.panels, p_.threads);
+    for (int wide = std::min(kernels_.max_panels, kernels_.max_rows / p_.rows); wide > 1; --wide) {
+      const int busiest = divide_up(divide_up(p_.panels, wide), p_.threads) * wide;
+      if (busiest <= even + (even / 32)) return wide;
+    }
+    return 1;
+  }
+
   // Bands are whole tiles, and as even as that allows.
   int band_rows() const {
     return round_up(divide_up(p_.rows, divide_up(p_.rows, kBandRows)), kernels_.max_rows);
@@ -60,8 +71,8 @@ class Product {
     return p_.weights + (((panel * p_.units) + unit) * unit_.vectors * kernels_.lanes);
   }
 
-  const char* just_ahead(const Pair* weights) const {
-    return reinterpret_cast<const char*>(weights) + kernels_.prefetch_bytes;
+  const char* just_ahead(const Pair* weights, int panels) const {
+    return reinterpret_cast<const char*>(weights) + kernels_.prefetch_bytes[panels];
   }
 
   // A band of rows by one panel. `tile` describes the band's first tile.
@@ -71,10 +82,10 @@ class Product {
     // The tiles share out the fetching of the next weights, so that memory is busy all the while.
     tile.prefetch_step = divide_up(kernels_.line_bytes, tiles);
     tile.prefetch =
-        tiles == 1 ? just_ahead(tile.weights) : reinterpret_cast<const char*>(next_weights);
+        tiles == 1 ? just_ahead(tile.weights, 1) : reinterpret_cast<const char*>(next_weights);
     for (int left = tiles; left > 0; --left) {
       const int tile_rows = divide_up(rows, left);  // 16 rows are 6 + 5 + 5: no tile lacks chains
-      kernels_.narrow[tile_rows](tile);
+      kernels_.multiply[tile_rows][1](tile);
       rows -= tile_rows;
       tile.in.data = tile.in.row(tile_rows);
       tile.out.data = tile.out.row(tile_rows);
@@ -109,23 +120,23 @@ class Product {
   }
 
   // Wide piece i is panels i, i + spacing, i + 2 * spacing and so on: a run of pieces reads that
-  // many long streams. Panels that are left over are a piece each.
+  // many long streams. The last few pieces may be a panel short.
   void multiply_wide(int piece, int piece_end) const {
-    const int spacing = p_.panels / wide_panels_;
-    for (; piece < std::min(piece_end, spacing); ++piece) {
+    const int spacing = pieces();
+    for (; piece < piece_end; ++piece) {
+      const int panels = divide_up(p_.panels - piece, spacing);
       const Pair* weights = weights_at(piece, 0);
-      kernels_.wide[p_.rows]({.in = p_.in,
-                              .weights = weights,
-                              .units = p_.units,
-                              .out = {p_.out.data + (piece * panel_outputs_), p_.out.stride},
-                              .apply_gate = p_.gated,
-                              .prefetch = just_ahead(weights),
-                              .prefetch_step = kernels_.line_bytes,
-                              .weights_spacing = weights_at(spacing, 0) - p_.weights,
-                              .out_spacing = spacing * panel_outputs_});
+      kernels_.multiply[p_.rows][panels](
+          {.in = p_.in,
+           .weights = weights,
+           .units = p_.units,
+           .out = {p_.out.data + (piece * panel_outputs_), p_.out.stride},
+           .apply_gate = p_.gated,
+           .prefetch = just_ahead(weights, panels),
+           .prefetch_step = kernels_.line_bytes,
+           .weights_spacing = weights_at(spacing, 0) - p_.weights,
+           .out_spacing = spacing * panel_outputs_});
     }
-    const int skipped = spacing * (wide_panels_ - 1);
-    if (piece < piece_end) multiply_group(0, p_.rows, piece + skipped, piece_end + skipped);
   }
 
   const Matmul& p_;

@@ -53,6 +53,9 @@ struct Matmul {
   int units;
   int panels;
   bool gated;
+  // These two decide only how the work is cut up.
+  int threads;
+  bool one_stream;  // see Target
 };
 
 // The product is made of independent pieces, each some rows by some panels. Neighbouring pieces are

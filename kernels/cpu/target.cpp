@@ -33,6 +33,7 @@ Target with_extensions(Target target) {
     target.int8_dot = true;
     // AMD's issues twice a cycle, like a multiply-add. Intel's is no faster than two of those.
     target.bf16_dot = __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
+    target.one_stream = target.bf16_dot;
     target.name = target.bf16_dot ? "AVX512_BF16" : "AVX512_VNNI";
   }
   if (target.id == HWY_AVX2 && __builtin_cpu_supports("avxvnni")) {

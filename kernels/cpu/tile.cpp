@@ -1,7 +1,5 @@
 #include "kernels/cpu/tile.h"
 
-#include <utility>
-
 #include "takt/core/check.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -15,15 +13,18 @@ HWY_BEFORE_NAMESPACE();
 namespace takt::cpu::HWY_NAMESPACE {
 namespace {
 
-// Each of these adds one unit of a panel to its rows' sums. `at` counts words into the rows.
+// Each of these adds one unit of a panel to its rows' sums. `at` counts words into the rows. It
+// does so in kParts parts, and calls before(part) ahead of each.
 
 struct FloatUnit {
   static constexpr Unit kUnit = unit_of(Arithmetic::kFloat);
   static constexpr int kMaxRows = kTileRows;
+  static constexpr int kParts = 1;
 
-  template <int kRows>
+  template <int kRows, typename Before>
   static HWY_INLINE void add(const float* const (&rows)[kRows], ptrdiff_t at, const Pair* weights,
-                             Floats (&sums)[kRows][2]) {
+                             Floats (&sums)[kRows][2], Before before) {
+    before(0);
     const Pairs both = load(weights);
     const Floats lows = lows_of(both);
     const Floats highs = highs_of(both);
@@ -39,10 +40,12 @@ struct FloatUnit {
 struct Bf16Unit {
   static constexpr Unit kUnit = unit_of(Arithmetic::kBf16Dot);
   static constexpr int kMaxRows = kTileRows;
+  static constexpr int kParts = 1;
 
-  template <int kRows>
+  template <int kRows, typename Before>
   static HWY_INLINE void add(const float* const (&rows)[kRows], ptrdiff_t at, const Pair* weights,
-                             Floats (&sums)[kRows][2]) {
+                             Floats (&sums)[kRows][2], Before before) {
+    before(0);
     const Pairs first = load(weights);
     const Pairs second = load(weights + kLanes);
     TAKT_UNROLL for (int row = 0; row < kRows; ++row) {
@@ -97,18 +100,19 @@ struct Int8Unit {
   static constexpr Unit kUnit = Quad::kUnit;
   // A row has integer sums as well. With 16 registers the float ones wait on the stack.
   static constexpr int kMaxRows = kTileRows - 2;
-  static constexpr int kQuads = kBlockInputs / 4;
+  static constexpr int kParts = kBlockInputs / 4;
   static constexpr int kScale = kUnit.words - 2;
 
-  template <int kRows>
+  template <int kRows, typename Before>
   static HWY_INLINE void add(const float* const (&rows)[kRows], ptrdiff_t at, const Pair* weights,
-                             Floats (&sums)[kRows][2]) {
+                             Floats (&sums)[kRows][2], Before before) {
     Pairs exact[kRows][2];
     TAKT_UNROLL for (int row = 0; row < kRows; ++row) {
       exact[row][0] = exact[row][1] = splat_word(rows[row][at + kScale + 1]);
     }
-    TAKT_UNROLL for (ptrdiff_t quad = 0; quad < kQuads; ++quad) {
-      Quad::add(rows, at + (quad * kScale / kQuads), weights + ((1 + (2 * quad)) * kLanes), exact);
+    TAKT_UNROLL for (ptrdiff_t quad = 0; quad < kParts; ++quad) {
+      before(static_cast<int>(quad));
+      Quad::add(rows, at + (quad * kScale / kParts), weights + ((1 + (2 * quad)) * kLanes), exact);
     }
     const Floats scales[2] = {lows_of(load(weights)), highs_of(load(weights))};
     TAKT_UNROLL for (int row = 0; row < kRows; ++row) {
@@ -149,6 +153,30 @@ struct Turn {
   static constexpr int kLines = divide_up(kUnits * kUnitBytes, kCacheLineBytes);
 };
 
+// Spreads a turn's prefetches evenly over its parts, a line of each panel at a time. A burst would
+// fill the processor's queue of misses, and stall the arithmetic behind it.
+template <typename Format, int kPanels>
+struct Prefetcher {
+  using T = Turn<Format>;
+
+  const char*& at;
+  const Tile& tile;
+  int first_part;  // of this unit and panel, within the turn
+
+  static constexpr int lines_before(int part) {
+    return divide_up(part * T::kLines, kPanels * T::kUnits * Format::kParts);
+  }
+
+  HWY_INLINE void operator()(int part) const {
+    const int lines = lines_before(first_part + part + 1) - lines_before(first_part + part);
+    TAKT_UNROLL for (int line = 0; line < lines; ++line, at += tile.prefetch_step) {
+      TAKT_UNROLL for (int panel = 0; panel < kPanels; ++panel) {
+        hwy::Prefetch(at + (panel * tile.weights_spacing * sizeof(Pair)));
+      }
+    }
+  }
+};
+
 template <typename Format, int kRows, int kPanels>
 HWY_NOINLINE void multiply_tile(const Tile& tile) {
   using T = Turn<Format>;
@@ -166,16 +194,12 @@ HWY_NOINLINE void multiply_tile(const Tile& tile) {
   const char* prefetch = tile.prefetch;
   ptrdiff_t unit = 0;
   for (; unit + T::kUnits <= tile.units; unit += T::kUnits) {
-    TAKT_UNROLL for (int line = 0; line < T::kLines; ++line, prefetch += tile.prefetch_step) {
-      TAKT_UNROLL for (int panel = 0; panel < kPanels; ++panel) {
-        hwy::Prefetch(prefetch + (panel * tile.weights_spacing * sizeof(Pair)));
-      }
-    }
     TAKT_UNROLL for (int panel = 0; panel < kPanels; ++panel) {
       const Pair* weights = tile.weights + (panel * tile.weights_spacing);
       TAKT_UNROLL for (int i = 0; i < T::kUnits; ++i) {
+        const int first_part = ((panel * T::kUnits) + i) * Format::kParts;
         Format::add(rows, (unit + i) * Format::kUnit.words, weights + ((unit + i) * T::kUnitPairs),
-                    sums[panel]);
+                    sums[panel], Prefetcher<Format, kPanels>{prefetch, tile, first_part});
       }
     }
   }
@@ -183,7 +207,7 @@ HWY_NOINLINE void multiply_tile(const Tile& tile) {
     TAKT_UNROLL for (int panel = 0; panel < kPanels; ++panel) {
       Format::add(rows, unit * Format::kUnit.words,
                   tile.weights + (panel * tile.weights_spacing) + (unit * T::kUnitPairs),
-                  sums[panel]);
+                  sums[panel], [](int /*part*/) {});
     }
   }
   TAKT_UNROLL for (int panel = 0; panel < kPanels; ++panel) {
@@ -192,31 +216,40 @@ HWY_NOINLINE void multiply_tile(const Tile& tile) {
   }
 }
 
-// With vectors of a whole cache line, the two chains of one row keep up with memory, and one stream
-// that is prefetched far ahead reads fastest. With shorter ones the spare registers take more
-// panels, and the long look ahead over so many streams is left to the processor.
-constexpr bool kOneStream = kLanes * sizeof(Pair) == kCacheLineBytes;
+// With vectors of a whole cache line, four streams read fastest and share a long look ahead. With
+// shorter ones, more panels give the chains that hide latency, and the processor looks ahead.
+constexpr bool kWholeLines = kLanes * sizeof(Pair) == kCacheLineBytes;
+constexpr int kMaxPanels = kWholeLines ? 4 : kTileRows;
 
-template <typename Format>
-constexpr int wide_panels(int rows) {
-  return kOneStream ? 1 : HWY_MAX(Format::kMaxRows / rows, 1);
+constexpr int prefetch_bytes(int panels) {
+  if (!kWholeLines) return 256;
+  return panels == 1 ? 8192 : 4096 / panels;
 }
 
-template <typename Format, int... kIndex>
-constexpr TileKernels kernels_for(std::integer_sequence<int, kIndex...> /*rows less one*/) {
+template <typename Format, int kRows = 1, int kPanels = 1>
+constexpr void list_shapes(TileKernels& kernels) {
+  kernels.multiply[kRows][kPanels] = multiply_tile<Format, kRows, kPanels>;
+  kernels.prefetch_bytes[kPanels] = prefetch_bytes(kPanels);
+  if constexpr (kPanels < kMaxPanels && kRows * (kPanels + 1) <= Format::kMaxRows) {
+    list_shapes<Format, kRows, kPanels + 1>(kernels);
+  } else if constexpr (kRows < Format::kMaxRows) {
+    list_shapes<Format, kRows + 1>(kernels);
+  }
+}
+
+template <typename Format>
+constexpr TileKernels kernels_for() {
   using T = Turn<Format>;
-  return {.lanes = kLanes,
-          .max_rows = Format::kMaxRows,
-          .line_bytes = divide_up(T::kUnits * T::kUnitBytes, T::kLines),
-          .prefetch_bytes = kOneStream ? 8192 : 256,
-          .narrow = {nullptr, multiply_tile<Format, kIndex + 1, 1>...},
-          .wide = {nullptr, multiply_tile<Format, kIndex + 1, wide_panels<Format>(kIndex + 1)>...},
-          .wide_panels = {1, wide_panels<Format>(kIndex + 1)...}};
+  TileKernels kernels = {.lanes = kLanes,
+                         .max_rows = Format::kMaxRows,
+                         .max_panels = kMaxPanels,
+                         .line_bytes = divide_up(T::kUnits * T::kUnitBytes, T::kLines)};
+  list_shapes<Format>(kernels);
+  return kernels;
 }
 
 template <typename Format>
-constexpr TileKernels kKernels =
-    kernels_for<Format>(std::make_integer_sequence<int, Format::kMaxRows>());
+constexpr TileKernels kKernels = kernels_for<Format>();
 
 const TileKernels* find_kernels(Arithmetic arithmetic) {
   if (arithmetic == Arithmetic::kFloat) return &kKernels<FloatUnit>;

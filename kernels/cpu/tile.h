@@ -28,12 +28,12 @@ struct TileKernels {
 
   int lanes;
   int max_rows;
-  int line_bytes;      // of weights for each prefetch: about a cache line
-  int prefetch_bytes;  // how far ahead to look when bound by memory
-  // By the number of rows. A wide tile has wide_panels[rows] panels, and the others have one.
-  std::array<Kernel, kMaxTileRows + 1> narrow;
-  std::array<Kernel, kMaxTileRows + 1> wide;
-  std::array<int, kMaxTileRows + 1> wide_panels;
+  int max_panels;
+  int line_bytes;  // of weights for each prefetch: about a cache line
+  // By the number of panels: how far ahead to look in each when bound by memory.
+  std::array<int, kMaxTileRows + 1> prefetch_bytes;
+  // [rows][panels], for rows * panels up to max_rows.
+  std::array<std::array<Kernel, kMaxTileRows + 1>, kMaxTileRows + 1> multiply;
 };
 
 // For the current target, which must have the arithmetic.

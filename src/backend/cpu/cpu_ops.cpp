@@ -302,7 +302,9 @@ class CpuOps final : public Ops {
                             .rows = rows_in_step(in),
                             .units = units_in(weights.inputs, arithmetic_),
                             .panels = weights_.panels(weights.outputs, gated),
-                            .gated = gated};
+                            .gated = gated,
+                            .threads = pool_->threads(),
+                            .one_stream = target_.one_stream};
     pool_->for_ranges(matmul_pieces(product),
                       [&](int begin, int end, int /*thread*/) { matmul(product, begin, end); });
   }
