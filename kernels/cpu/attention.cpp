@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <type_traits>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/attention.cpp"
@@ -16,11 +17,9 @@ namespace takt::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int kSpanTiles = kSpanPositions / kTileSlots;
-// Blocks are scattered, so the processor cannot guess what comes next. Scoring prefetches whole
-// tiles this many ahead, values and all, since memory is fastest when it is read in order.
+// Blocks are scattered, so the processor cannot guess what comes next and is told this far ahead.
 constexpr int kTilesAhead = 2;
-// Mixing finds its values in the cache, and keeps memory busy with this many more of the next span.
-constexpr int kTilesWhileMixing = 4;
+constexpr int kTilesWhileMixing = 4;  // see WholeTiles
 constexpr int kLinePairs = kCacheLineBytes / sizeof(Pair);
 
 // A tile of queries at work on one span.
@@ -29,15 +28,56 @@ struct Work {
   alignas(kCacheLineBytes) float scores[kTileRows][kSpanPositions];  // and then their weights
   // Past the last tile in use these repeat it, so that running ahead stays inside the block table.
   const Pair* tiles[kSpanTiles + kTilesAhead + kTilesWhileMixing];
+  // The keys of the tiles in use, then their values, and then the next span's first keys.
+  const Pair* halves[(2 * kSpanTiles) + kTilesAhead];
+  int tiles_in_use;        // an even number
   int visible[kTileRows];  // how many of the span's slots a query sees: ascending, at least 1
   int half;                // of the head size
   float scale;
   ptrdiff_t values_offset;
 };
 
+// The two ways to prefetch. Scoring calls for_keys() for each pair of a few tiles. Mixing calls
+// for_tile() for each tile, and for_values() for each vector that it loads.
+
+// Scoring fetches whole tiles, values and all, which suits processors that read fastest in order.
+// Mixing finds its values in the cache, and keeps memory busy with more tiles of the next span.
+struct WholeTiles {
+  static HWY_INLINE void for_keys(const Work& work, int tile, ptrdiff_t at) {
+    hwy::Prefetch(work.tiles[tile] + (2 * at));
+    hwy::Prefetch(work.tiles[tile] + (2 * at) + kLinePairs);
+  }
+
+  static HWY_INLINE void for_tile(const Work& work, ptrdiff_t tile, ptrdiff_t pair) {
+    // Each vector of pairs takes its part of those tiles, which have 2 * half lines.
+    constexpr int kLines = 2 * kLanes * kTilesWhileMixing / kSpanTiles;
+    constexpr int kTurns = kSpanTiles / kTilesWhileMixing;
+    const Pair* ahead = work.tiles[kSpanTiles + kTilesAhead + (tile / kTurns)] +
+                        (((2 * pair) + (tile % kTurns * kLines)) * kLinePairs);
+    for (ptrdiff_t line = 0; line < kLines; ++line) hwy::Prefetch(ahead + (line * kLinePairs));
+  }
+
+  static HWY_INLINE void for_values(const Work& /*work*/, ptrdiff_t /*tile*/, ptrdiff_t /*at*/) {}
+};
+
+// Each load fetches the same line of a later tile. Intel's cores keep few misses in flight, so they
+// gain most from an even pace.
+struct LineForLine {
+  static HWY_INLINE void for_keys(const Work& work, int tile, ptrdiff_t at) {
+    hwy::Prefetch(work.halves[tile] + at);
+  }
+
+  static HWY_INLINE void for_tile(const Work& /*work*/, ptrdiff_t /*tile*/, ptrdiff_t /*pair*/) {}
+
+  static HWY_INLINE void for_values(const Work& work, ptrdiff_t tile, ptrdiff_t at) {
+    hwy::Prefetch(work.halves[work.tiles_in_use + tile + kTilesAhead] + at);
+  }
+};
+
 // The two ways to multiply. A row of queries or of weights is first put in the form that they take.
 
 struct InFloats {
+  using Fetch = std::conditional_t<kLanes == kLinePairs, LineForLine, WholeTiles>;
   static constexpr int kSlots = 1;  // that add_values() takes at a time
 
   static HWY_INLINE void take_query(const float* head, ptrdiff_t half, float* query) {
@@ -72,6 +112,7 @@ struct InFloats {
 
 #if HWY_TARGET == HWY_AVX3
 struct InPairs {
+  using Fetch = WholeTiles;
   static constexpr int kSlots = 2;
 
   static HWY_INLINE void take_query(const float* head, ptrdiff_t half, float* query) {
@@ -132,14 +173,13 @@ HWY_INLINE void score(Work& work, int slot) {
   constexpr int kTiles = divide_up(2 * kLanes, kTileSlots);
   const Pair* first = keys_at(work, slot);
   const Pair* second = keys_at(work, slot + kLanes);
-  const Pair* const* ahead = work.tiles + (slot / kTileSlots) + kTilesAhead;
+  const int ahead = (slot / kTileSlots) + kTilesAhead;
   Floats sums[kRows][2];
   TAKT_UNROLL for (int row = 0; row < kRows; ++row) sums[row][0] = sums[row][1] = splat(0);
   for (ptrdiff_t pair = 0; pair < work.half; ++pair) {
     const ptrdiff_t at = pair * kTileSlots;
     TAKT_UNROLL for (int tile = 0; tile < kTiles; ++tile) {
-      hwy::Prefetch(ahead[tile] + (2 * at));
-      hwy::Prefetch(ahead[tile] + (2 * at) + kLinePairs);
+      Way::Fetch::for_keys(work, ahead + tile, at);
     }
     Way::add_keys(work, pair, load(first + at), load(second + at), sums);
   }
@@ -170,34 +210,15 @@ void weigh(float* scores, int visible, AttentionPart& part) {
   part.sum = sum_of(sum);
 }
 
-// Weighs one vector of value pairs. A query never touches a slot that it cannot see, not even with
-// a weight of 0, because the slot may hold NaN.
+// Adds the slots from `first_slot` on that only some of the queries see, and stores the sums.
 template <typename Way, int kRows>
-HWY_INLINE void mix(const Work& work, int pair, AttentionPart* parts) {
-  Floats sums[kRows][2];
-  TAKT_UNROLL for (int row = 0; row < kRows; ++row) sums[row][0] = sums[row][1] = splat(0);
+HWY_INLINE void finish_mix(const Work& work, ptrdiff_t pair, ptrdiff_t first_slot,
+                           const Floats (&sums)[kRows][2], AttentionPart* parts) {
   const ptrdiff_t half = work.half;
   const ptrdiff_t offset = work.values_offset + pair;
-  const ptrdiff_t seen_by_all = work.visible[0] & -Way::kSlots;
-  // Each of the half / kLanes passes takes its part of those tiles, which have 2 * half lines.
-  constexpr int kLines = 2 * kLanes * kTilesWhileMixing / kSpanTiles;
-  for (ptrdiff_t slot = 0; slot < seen_by_all;) {
-    constexpr int kTurns = kSpanTiles / kTilesWhileMixing;
-    const ptrdiff_t tile = slot / kTileSlots;
-    const Pair* ahead = work.tiles[kSpanTiles + kTilesAhead + (tile / kTurns)] +
-                        (((ptrdiff_t{2} * pair) + (tile % kTurns * kLines)) * kLinePairs);
-    for (ptrdiff_t line = 0; line < kLines; ++line) hwy::Prefetch(ahead + (line * kLinePairs));
-    const Pair* values = work.tiles[tile] + offset;
-    for (const ptrdiff_t end = HWY_MIN(slot + kTileSlots, seen_by_all); slot < end;) {
-      Way::add_values(work.scores, slot, load(values), load(values + ((Way::kSlots - 1) * half)),
-                      sums);
-      slot += Way::kSlots;
-      values += Way::kSlots * half;
-    }
-  }
   TAKT_UNROLL for (int row = 0; row < kRows; ++row) {
     Floats own[1][2] = {{sums[row][0], sums[row][1]}};
-    for (ptrdiff_t slot = seen_by_all; slot < work.visible[row]; slot += Way::kSlots) {
+    for (ptrdiff_t slot = first_slot; slot < work.visible[row]; slot += Way::kSlots) {
       const Pair* values = work.tiles[slot / kTileSlots] + offset + (slot % kTileSlots * half);
       const bool has_next = Way::kSlots > 1 && slot + 1 < work.visible[row];
       Way::add_values(work.scores + row, slot, load(values),
@@ -205,6 +226,35 @@ HWY_INLINE void mix(const Work& work, int pair, AttentionPart* parts) {
     }
     store(own[0][0], parts[row].halves[0] + pair);
     store(own[0][1], parts[row].halves[1] + pair);
+  }
+}
+
+// Weighs vectors of value pairs. A query never touches a slot that it cannot see, not even with a
+// weight of 0, because the slot may hold NaN.
+template <typename Way, int kRows, int kVectors>
+HWY_INLINE void mix(const Work& work, ptrdiff_t pair, AttentionPart* parts) {
+  Floats sums[kVectors][kRows][2];
+  TAKT_UNROLL for (auto& vector : sums) {
+    TAKT_UNROLL for (auto& row : vector) row[0] = row[1] = splat(0);
+  }
+  const ptrdiff_t half = work.half;
+  const ptrdiff_t seen_by_all = work.visible[0] & -Way::kSlots;
+  for (ptrdiff_t slot = 0; slot < seen_by_all;) {
+    const ptrdiff_t tile = slot / kTileSlots;
+    for (ptrdiff_t i = 0; i < kVectors; ++i) Way::Fetch::for_tile(work, tile, pair + (i * kLanes));
+    const Pair* values = work.tiles[tile] + work.values_offset;
+    const ptrdiff_t end = HWY_MIN(slot + kTileSlots, seen_by_all);
+    for (ptrdiff_t first = pair; slot < end; slot += Way::kSlots, first += Way::kSlots * half) {
+      TAKT_UNROLL for (ptrdiff_t i = 0; i < kVectors; ++i) {
+        const ptrdiff_t at = first + (i * kLanes);
+        Way::Fetch::for_values(work, tile, at);
+        Way::add_values(work.scores, slot, load(values + at),
+                        load(values + at + ((Way::kSlots - 1) * half)), sums[i]);
+      }
+    }
+  }
+  TAKT_UNROLL for (ptrdiff_t i = 0; i < kVectors; ++i) {
+    finish_mix<Way>(work, pair + (i * kLanes), seen_by_all, sums[i], parts);
   }
 }
 
@@ -217,7 +267,12 @@ HWY_NOINLINE void attend_tile(Work& work, AttentionPart* parts) {
     weigh(work.scores[row], work.visible[row], parts[row]);
     Way::take_weights(work.scores[row], work.visible[row]);
   }
-  for (int pair = 0; pair < work.half; pair += kLanes) mix<Way, kRows>(work, pair, parts);
+  int pair = 0;
+  // Few rows leave registers for a second vector, and need its chains to fill the ports.
+  if constexpr (kLanes == kLinePairs && 2 * kRows <= kTileRows) {
+    for (; pair + kLanes < work.half; pair += 2 * kLanes) mix<Way, kRows, 2>(work, pair, parts);
+  }
+  for (; pair < work.half; pair += kLanes) mix<Way, kRows, 1>(work, pair, parts);
 }
 
 template <typename Way, int kRows = kTileRows>
@@ -240,6 +295,20 @@ int first_query_in(const Attention& attention, int span) {
   return std::max(0, (token * attention.group) - attention.query_begin);
 }
 
+// Of the span from `start`, in a context whose last position is `last`.
+void list_tiles(const CacheView& cache, int start, int last, Work& work) {
+  for (int tile = 0; tile < std::ssize(work.tiles); ++tile) {
+    work.tiles[tile] = cache.tile(std::min(start + (tile * kTileSlots), last));
+  }
+  const int used = std::min(round_up(divide_up(last + 1 - start, kTileSlots), 2), kSpanTiles);
+  work.tiles_in_use = used;
+  for (int tile = 0; tile < used; ++tile) {
+    work.halves[tile] = work.tiles[tile];
+    work.halves[used + tile] = work.tiles[tile] + work.values_offset;
+  }
+  std::copy_n(work.tiles + used, kTilesAhead, work.halves + (ptrdiff_t{2} * used));
+}
+
 template <typename Way>
 void compute_span_in(const Attention& attention, int span, AttentionPart* parts) {
   const CacheView& cache = attention.cache;
@@ -249,12 +318,10 @@ void compute_span_in(const Attention& attention, int span, AttentionPart* parts)
   work.half = cache.head_size / 2;
   work.scale = 1 / std::sqrt(static_cast<float>(cache.head_size));
   work.values_offset = cache.values_offset();
-  for (int tile = 0; tile < std::ssize(work.tiles); ++tile) {
-    work.tiles[tile] = cache.tile(std::min(start + (tile * kTileSlots), last));
-  }
+  list_tiles(cache, start, last, work);
   for (int tile = 0; tile < kTilesAhead; ++tile) {
-    for (ptrdiff_t at = 0; at < 2 * work.values_offset; at += kLinePairs) {
-      hwy::Prefetch(work.tiles[tile] + at);
+    for (ptrdiff_t at = 0; at < work.values_offset; at += kLinePairs) {
+      Way::Fetch::for_keys(work, tile, at);
     }
   }
   for (int query = first_query_in(attention, span); query < attention.query_count;) {
