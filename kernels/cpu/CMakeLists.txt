@@ -9,6 +9,11 @@ target_include_directories(takt_simd INTERFACE ${PROJECT_SOURCE_DIR})
 target_link_libraries(takt_simd INTERFACE PkgConfig::HWY)
 target_compile_definitions(takt_simd INTERFACE
   "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_SSSE3|HWY_NEON|HWY_EMU128|HWY_SCALAR))")
+# Processors from Skylake to Cascade Lake decode a loop afresh on every turn if its jump crosses a
+# 32-byte boundary, so without this a kernel's speed there would depend on where it is linked.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  target_compile_options(takt_simd INTERFACE -Wa,-mbranches-within-32B-boundaries)
+endif()
 if(TAKT_SANITIZE)
   # Unrolled and instrumented, the tiles take minutes to compile at -O2.
   target_compile_options(takt_simd INTERFACE -Og -fno-sanitize-address-use-after-scope)

@@ -13,6 +13,9 @@ HWY_BEFORE_NAMESPACE();
 namespace takt::cpu::HWY_NAMESPACE {
 namespace {
 
+constexpr bool kWholeLines = kLanes * sizeof(Pair) == kCacheLineBytes;
+constexpr ptrdiff_t kNearPairs = 1024 / sizeof(Pair);
+
 // Each of these adds one unit of a panel to its rows' sums. `at` counts words into the rows. It
 // does so in kParts parts, and calls before(part) ahead of each.
 
@@ -25,6 +28,8 @@ struct FloatUnit {
   static HWY_INLINE void add(const float* const (&rows)[kRows], ptrdiff_t at, const Pair* weights,
                              Floats (&sums)[kRows][2], Before before) {
     before(0);
+    // A band's panel waits in the L2 cache, from where Intel's cores do not fetch it in time.
+    if constexpr (kWholeLines && 2 * kRows > kMaxRows) hwy::Prefetch(weights + kNearPairs);
     const Pairs both = load(weights);
     const Floats lows = lows_of(both);
     const Floats highs = highs_of(both);
@@ -143,13 +148,14 @@ HWY_INLINE void store_sums(const Floats (&sums)[kRows][2], bool apply_gate, Acti
   }
 }
 
-// A turn of the inner loop takes at least a cache line of each panel, unless vectors are very
-// short.
+// A turn of the inner loop takes at least two vectors and a cache line of each panel, unless
+// vectors are very short.
 template <typename Format>
 struct Turn {
   static constexpr int kUnitPairs = Format::kUnit.vectors * kLanes;
   static constexpr int kUnitBytes = kUnitPairs * sizeof(Pair);
-  static constexpr int kUnits = HWY_MIN(divide_up(kCacheLineBytes, kUnitBytes), 4);
+  static constexpr int kLeastBytes = kWholeLines ? 2 * kCacheLineBytes : kCacheLineBytes;
+  static constexpr int kUnits = HWY_MIN(divide_up(kLeastBytes, kUnitBytes), 4);
   static constexpr int kLines = divide_up(kUnits * kUnitBytes, kCacheLineBytes);
 };
 
@@ -218,7 +224,6 @@ HWY_NOINLINE void multiply_tile(const Tile& tile) {
 
 // With vectors of a whole cache line, four streams read fastest and share a long look ahead. With
 // shorter ones, more panels give the chains that hide latency, and the processor looks ahead.
-constexpr bool kWholeLines = kLanes * sizeof(Pair) == kCacheLineBytes;
 constexpr int kMaxPanels = kWholeLines ? 4 : kTileRows;
 
 constexpr int prefetch_bytes(int panels) {
