@@ -91,6 +91,8 @@ class Setup:
 def llama_rates(setup: Setup, run: tuple[int, int, int], kind: str, flash: str) -> dict[str, float]:
     prompt, output, streams = run
     sizes = f"-npp {prompt} -ntg {output} -npl {streams} -c {streams * (prompt + 128)}"
+    # The streams get copies of one prompt's keys and values, which saves time that is not measured.
+    sizes += " -pps" * (streams > 1)
     command = setup.llama_command("llama-batched-bench", kind, flash)
     text = output_of(*command, *sizes.split(), "--output-format", "jsonl")
     figures = json.loads(re.findall(r'\{"n_kv_max.*\}', text)[0])
@@ -110,8 +112,11 @@ def compare_speed(setup: Setup, int8: bool, rounds: int, short: bool) -> None:
     """Tries each of llama.cpp's settings once, and then takes turns with each case's best."""
     runs = list(RUNS)[:2] if short else list(RUNS)
     settings = list(itertools.product(["q8_0"] if int8 else ["f16", "bf16"], ["on", "off"]))
-    best = {}
+    best: dict[str, tuple[tuple[int, int, int], tuple[str, str]]] = {}
     for run in runs:
+        if run[0] > 512:  # minutes a trial, so only the formats that were best for one stream
+            kinds = {best[case][1][0] for case in RUNS[runs[0]]}
+            settings = [setting for setting in settings if setting[0] in kinds]
         trials = {setting: llama_rates(setup, run, *setting) for setting in settings}
         for case in RUNS[run]:
             best[case] = (run, max((rates[case], key) for key, rates in trials.items())[1])

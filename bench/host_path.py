@@ -7,6 +7,7 @@ The server has one core and `takt bench` another. It needs an idle machine.
 import argparse
 import os
 import re
+import statistics
 import subprocess
 import sys
 import time
@@ -18,6 +19,7 @@ from local_server import BUILD, REAL_MODEL, Server, model_folder, report, servin
 
 STREAMS = 1024
 OPEN_STREAMS = 10_000
+TTFT_RUNS = 7
 LEAST_TOKENS_PER_CORE = {"HTTP": 50_000, "gRPC": 30_000}
 MOST_ADDED_MS = 1
 MOST_STREAM_KB = 50
@@ -81,7 +83,7 @@ class Rig:
         self.row(f"Tokens for a second of CPU, {STREAMS:,} streams", figure, f"{least:,}")
         return tokens / cpu >= least
 
-    def added_ttft(self, model: Path) -> bool:
+    def added_ms(self, model: Path) -> float:
         """From sending a chat to its first token, less the step. The tokenizer is real."""
         load = ["--input-len=32", "--output-len=1", "--num-requests=400", "--think-time=5ms"]
         with self.server(model) as server:
@@ -90,9 +92,14 @@ class Rig:
             sums = (
                 server.metric(f"request_prefill_time_seconds_{end}") for end in ("sum", "count")
             )
-            added = seen - 1000 * next(sums) / next(sums)
-        self.row("Added TTFT, idle, ms", f"{added:.2f}", f"under {MOST_ADDED_MS}")
-        return bool(added < MOST_ADDED_MS)
+            return float(seen - 1000 * next(sums) / next(sums))
+
+    def added_ttft(self, model: Path) -> bool:
+        runs = [self.added_ms(model) for _ in range(TTFT_RUNS)]
+        added = statistics.median(runs)
+        figure = f"{added:.2f} ({min(runs):.2f} to {max(runs):.2f})"
+        self.row("Added TTFT, idle, ms", figure, f"under {MOST_ADDED_MS}")
+        return added < MOST_ADDED_MS
 
     def memory(self) -> bool:
         def resident_kb() -> float:
