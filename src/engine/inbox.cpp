@@ -53,7 +53,7 @@ void Inbox::reconfigure(const EngineConfig& config) {
 EngineStats Inbox::stats(TimePoint now) const {
   const std::scoped_lock lock(mutex_);
   EngineStats stats{.running = running_,
-                    .waiting = unfinished_ - running_ + static_cast<int32_t>(places_.size()),
+                    .waiting = unfinished_ - running_ + reserved_,
                     .kv_cache_usage = kv_cache_usage_,
                     .targets = targets_};
   if (queued_ > 0)
@@ -62,11 +62,15 @@ EngineStats Inbox::stats(TimePoint now) const {
   return stats;
 }
 
-Status Inbox::reserve(TransferId import, int64_t prompt_tokens, TimePoint now) {
+Status Inbox::reserve(TransferId import, int32_t requests, int64_t prompt_tokens, TimePoint now) {
   const std::scoped_lock lock(mutex_);
-  TAKT_RETURN_IF_ERROR(check_room(1, prompt_tokens));
-  if (queued_++ == 0) pace_.start(now);
-  queued_tokens_ += places_[import] = prompt_tokens;
+  const Place place{.requests = requests, .tokens = requests * prompt_tokens};
+  TAKT_RETURN_IF_ERROR(check_room(place.requests, place.tokens));
+  if (queued_ == 0) pace_.start(now);
+  places_[import] = place;
+  reserved_ += place.requests;
+  queued_ += place.requests;
+  queued_tokens_ += place.tokens;
   return {};
 }
 
@@ -78,8 +82,9 @@ void Inbox::give_up_place(TransferId import) {
 bool Inbox::take_place(TransferId import) {
   const auto place = places_.extract(import);
   if (place.empty()) return false;
-  --queued_;
-  queued_tokens_ -= place.mapped();
+  reserved_ -= place.mapped().requests;
+  queued_ -= place.mapped().requests;
+  queued_tokens_ -= place.mapped().tokens;
   return true;
 }
 

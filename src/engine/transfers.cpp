@@ -54,7 +54,8 @@ void Transfers::acknowledge(TransferId id) {
 
 Result<TransferId> Transfers::open_import(Import import) {
   const TransferId id = next_id_++;
-  TAKT_RETURN_IF_ERROR(inbox_.reserve(id, std::ssize(import.prompt), import.queued_at));
+  TAKT_RETURN_IF_ERROR(
+      inbox_.reserve(id, import.answers, std::ssize(import.prompt), import.queued_at));
   const Status posted = post([this, id, import = std::move(import)](TimePoint) {
     // As for a prompt that is admitted, each running sequence is left a block to grow into.
     import.on_open(imports_.open(id, import, most_blocks_, /*headroom=*/scheduler_.num_running()));

@@ -103,14 +103,16 @@ class Server {
   Record& record_of(RequestId id) { return setting_.out.run.records[id]; }
 
   void import(const Request& request) {
-    importer_->begin(request.id, request, "", [this, waiting = request](Imported imported) mutable {
-      Usage& usage = setting_.out.usage;
-      usage.transfers += imported.result ? 1 : 0;
-      usage.fallbacks += imported.result && imported.result != TransferResult::kComplete ? 1 : 0;
-      record_of(waiting.id).transfer = time_.now() - (waiting.arrived_at + kTransit);
-      waiting.import = imported.id;
-      if (!submit(std::move(waiting))) node_.pipeline().transfers().close_transfer(imported.id);
-    });
+    importer_->begin(
+        request.id, request, 1, "", [this, waiting = request](Imported imported) mutable {
+          Usage& usage = setting_.out.usage;
+          usage.transfers += imported.result ? 1 : 0;
+          usage.fallbacks +=
+              imported.result && imported.result != TransferResult::kComplete ? 1 : 0;
+          record_of(waiting.id).transfer = time_.now() - (waiting.arrived_at + kTransit);
+          waiting.import = imported.id;
+          if (!submit(std::move(waiting))) node_.pipeline().transfers().close_transfer(imported.id);
+        });
   }
 
   bool submit(Request request) {

@@ -66,9 +66,10 @@ void Service::start_call(CallId id, ValidRequest valid) {
       engine_->transfers().close_transfer(imported.id);
     }
   };
-  importer_->begin(id, std::move(request), call->tenant, [this, resume](Imported imported) {
-    delivery_.post([resume, imported] { resume(imported); });
-  });
+  importer_->begin(id, std::move(request), waiting->answers, call->tenant,
+                   [this, resume](Imported imported) {
+                     delivery_.post([resume, imported] { resume(imported); });
+                   });
 }
 
 void Service::cancel_transfer(CallId id) { importer_->cancel(id); }

@@ -65,8 +65,12 @@ bool Importer::wants(const Request& request) const {
          std::ssize(request.prompt) > config_.format.block_size;
 }
 
-void Importer::begin(Ticket ticket, Request request, std::string tenant, Done done) {
-  Fetch fetch{.request = std::move(request), .tenant = std::move(tenant), .done = std::move(done)};
+void Importer::begin(Ticket ticket, Request request, int32_t answers, std::string tenant,
+                     Done done) {
+  Fetch fetch{.request = std::move(request),
+              .answers = answers,
+              .tenant = std::move(tenant),
+              .done = std::move(done)};
   timers_->post(
       [this, ticket, fetch = std::move(fetch)]() mutable { open(ticket, std::move(fetch)); });
 }
@@ -89,6 +93,7 @@ void Importer::open(Ticket ticket, Fetch fetch) {
       engine_.open_import({.tenant = fetch.request.tenant,
                            .prompt = fetch.request.prompt,
                            .min_tokens = config_.min_tokens,
+                           .answers = fetch.answers,
                            .queued_at = timers_->now(),
                            .on_open = [this, ticket, timers = timers_](ImportRange range) {
                              timers->post([this, ticket, range] { order(ticket, range); });

@@ -135,16 +135,19 @@ struct Pair {
   }
 
   // As the service does.
-  void submit(const Request& request) {
-    const auto start = [this, request](const Imported& imported) {
-      Request next = request;
-      next.import = imported.id;
-      next.queued_at = timers->now();
+  void submit(const Request& request, int32_t answers = 1) {
+    const auto start = [this, request, answers](const Imported& imported) {
+      std::vector<Request> next(answers, request);
+      for (int32_t i = 0; i < answers; ++i) {
+        next[i].id += i;
+        next[i].import = imported.id;
+        next[i].queued_at = timers->now();
+      }
       imports[request.id] = imported;
-      if (!decode.pipeline.submit({next}).ok()) refused.push_back(request.id);
+      if (!decode.pipeline.submit(next).ok()) refused.push_back(request.id);
     };
     if (!importer.wants(request)) return start({});
-    importer.begin(request.id, request, std::to_string(request.tenant), start);
+    importer.begin(request.id, request, answers, std::to_string(request.tenant), start);
   }
 
   void run(int32_t ticks) {

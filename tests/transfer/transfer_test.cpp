@@ -177,6 +177,21 @@ TEST(Transfer, ARequestInTransferHasItsPlaceInTheQueue) {
   EXPECT_TRUE(pair.decode.holds_nothing());
 }
 
+TEST(Transfer, ARequestInTransferHasAPlaceForEachAnswer) {
+  Pair pair({.decode_queue = 4});
+  pair.prefill_is_stalled = true;
+  pair.submit(request(10, 1, 21), /*answers=*/3);
+  pair.submit(request(20, 2, 21), /*answers=*/2);
+  pair.submit(request(30, 3, 21), /*answers=*/1);
+  pair.run(1);
+  EXPECT_EQ(pair.refused, std::vector<RequestId>{20});
+  EXPECT_EQ(pair.decode.pipeline.stats().waiting, 4);
+  pair.run(200);
+  for (RequestId id : {10, 11, 12, 30}) EXPECT_EQ(pair.history(id).finish, FinishReason::kLength);
+  EXPECT_EQ(pair.decode.pipeline.stats().waiting, 0);
+  EXPECT_TRUE(pair.decode.holds_nothing());
+}
+
 TEST(Transfer, AnImportGivesWayBeforeAStreamIsPreempted) {
   Pair pair({});
   pair.prefill_is_stalled = true;

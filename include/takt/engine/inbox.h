@@ -36,9 +36,9 @@ class Inbox {
   void reconfigure(const EngineConfig& config);
   EngineStats stats(TimePoint now) const;
 
-  // Keeps a place in the queue for the request that will name this import, or refuses as submit()
-  // would. That request is then never refused for want of room.
-  Status reserve(TransferId import, int64_t prompt_tokens, TimePoint now);
+  // Keeps a place in the queue for the requests that will name this import, or refuses as submit()
+  // would. They are then never refused for want of room.
+  Status reserve(TransferId import, int32_t requests, int64_t prompt_tokens, TimePoint now);
   void give_up_place(TransferId import);
 
   // Refuses all later submissions with the first reason given, and ends wait().
@@ -67,6 +67,11 @@ class Inbox {
     bool cancelled = false;
   };
 
+  struct Place {
+    int32_t requests = 0;
+    int64_t tokens = 0;
+  };
+
   bool is_busy() const { return !entries_.empty() || mail_.config || mail_.woken; }
   Status check_room(int64_t requests, int64_t tokens) const;
   Status enter(std::span<const Request> requests);
@@ -79,7 +84,8 @@ class Inbox {
   Status closed_;
   Mail mail_;
   std::unordered_map<RequestId, Entry> entries_;
-  std::unordered_map<TransferId, int64_t> places_;  // their tokens; they count as queued
+  std::unordered_map<TransferId, Place> places_;  // they count as queued
+  int32_t reserved_ = 0;                          // their requests
   int32_t unfinished_ = 0;
   int32_t queued_ = 0;
   int64_t queued_tokens_ = 0;

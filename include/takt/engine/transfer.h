@@ -47,6 +47,7 @@ struct Import {
   int32_t tenant = 0;
   std::vector<TokenId> prompt;  // all of it
   int32_t min_tokens = 1;       // if the cache lacks fewer, the range is empty
+  int32_t answers = 1;          // requests that will be submitted together with this prompt
   TimePoint queued_at;
   std::function<void(ImportRange)> on_open;
 };

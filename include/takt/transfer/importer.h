@@ -49,7 +49,7 @@ class Importer {
   // Whether the request is worth an import, as far as can be told without the prefix cache.
   bool wants(const Request& request) const;
   // Ends by Request::deadline. The ticket must not be in use.
-  void begin(Ticket ticket, Request request, std::string tenant, Done done);
+  void begin(Ticket ticket, Request request, int32_t answers, std::string tenant, Done done);
   // Makes it end now, if it has not.
   void cancel(Ticket ticket);
 
@@ -60,6 +60,7 @@ class Importer {
 
   struct Fetch {
     Request request;
+    int32_t answers = 1;
     std::string tenant;
     Done done;
     TransferId id = 0;
