@@ -7,6 +7,10 @@ endif()
 include(Fuzzer.cmake)
 
 takt_fuzzer(jinja text/jinja/*.cpp text/utf8.cpp)
+include(${root}/src/cost/BuiltInProfiles.cmake)
+takt_fuzzer(profile cost/hardware.cpp cost/jitter.cpp cost/kernel_cost.cpp cost/measured_cost.cpp
+            cost/profile_file.cpp)
+target_include_directories(profile_fuzzer PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 takt_fuzzer(reply text/call_scanner.cpp text/reply_parser.cpp text/utf8.cpp)
 takt_fuzzer(safetensors model/file.cpp model/json_object.cpp model/quantized.cpp
             model/safetensors.cpp model/tensor.cpp)
