@@ -46,6 +46,8 @@ RUNS = {
 LLAMA_ENVIRONMENT = {**os.environ, "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 CHUNK_TOKENS = 512
 MIXED = ["--scenario=mixed", "--input-len=32", "--long-input-len=512", "--output-len=16"]
+MEAN_PROMPT = 80
+ANSWER = 16
 SLOTS = 16
 
 
@@ -64,6 +66,9 @@ class Setup:
     folder: Path
     work: Path
     threads: int
+
+    def has_weights(self) -> bool:
+        return any(self.folder.glob("*.safetensors"))
 
     def gguf(self, kind: str) -> Path:
         file = self.work / f"{kind}.gguf"
@@ -85,24 +90,27 @@ class Setup:
             self.folder,
             "--device=cpu",
             f"--threads={self.threads}",
+            f"--load-format={'auto' if self.has_weights() else 'dummy'}",
         ]
 
 
 def llama_rates(setup: Setup, run: tuple[int, int, int], kind: str, flash: str) -> dict[str, float]:
     prompt, output, streams = run
-    sizes = f"-npp {prompt} -ntg {output} -npl {streams} -c {streams * (prompt + 128)}"
+    # The first of two rows warms it up, as cpu_bench's set-up does takt.
+    sizes = f"-npp {min(prompt, 512)},{prompt} -ntg {output} -npl {streams}"
+    sizes += f" -c {streams * (prompt + 128)}"
     # The streams get copies of one prompt's keys and values, which saves time that is not measured.
     sizes += " -pps" * (streams > 1)
     command = setup.llama_command("llama-batched-bench", kind, flash)
     text = output_of(*command, *sizes.split(), "--output-format", "jsonl")
-    figures = json.loads(re.findall(r'\{"n_kv_max.*\}', text)[0])
+    figures = json.loads(re.findall(r'\{"n_kv_max.*\}', text)[-1])
     return {case: figures[key] for case, key in RUNS[run].items()}
 
 
 def takt_rates(setup: Setup, int8: bool, short: bool) -> Any:
     flags = ["--json", "--rounds", 1, "--threads", setup.threads]
     flags += ["--int8"] * int8 + ["--short"] * short
-    flags += ["--dummy"] * (not (setup.folder / "model.safetensors").exists())
+    flags += ["--dummy"] * (not setup.has_weights())
     return json.loads(
         output_of(setup.build / "bench/cpu_bench", setup.folder, *flags).split("\n")[0]
     )
@@ -147,11 +155,11 @@ def compare_speed(setup: Setup, int8: bool, rounds: int, short: bool) -> None:
 
 
 @contextmanager
-def llama_server(setup: Setup, kind: str, batch: int) -> Iterator[str]:
+def llama_server(setup: Setup, kind: str, flash: str, batch: int) -> Iterator[str]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     sizes = f"-np {SLOTS} -c {SLOTS * 640} -b {batch} -ub {min(batch, 512)} --cache-ram 0"
-    command = [*setup.llama_command("llama-server", kind, "on"), *sizes.split()]
+    command = [*setup.llama_command("llama-server", kind, flash), *sizes.split()]
     command += ["--host", "127.0.0.1", "--port", str(port)]
     url = f"http://127.0.0.1:{port}"
     quiet = subprocess.DEVNULL
@@ -171,28 +179,35 @@ def llama_server(setup: Setup, kind: str, batch: int) -> Iterator[str]:
 def compare_capacity(setup: Setup, batches: Sequence[int], requests: int) -> None:
     """Rates climb a ladder until one fails. An idle llama-server meets the targets."""
     takt = setup.build / "takt"
-    kind = max(
-        ("f16", "bf16"), key=lambda k: max(llama_rates(setup, (512, 16, 1), k, "on").values())
-    )
-    with llama_server(setup, kind, 2048) as url:
+
+    def seconds_a_request(setting: tuple[str, str]) -> float:
+        prefill, _ = llama_rates(setup, (512, 16, 1), *setting).values()
+        (decode,) = llama_rates(setup, (128, 8, 16), *setting).values()
+        return MEAN_PROMPT / prefill + ANSWER / decode
+
+    kind, flash = min(itertools.product(("f16", "bf16"), ("on", "off")), key=seconds_a_request)
+    with llama_server(setup, kind, flash, 2048) as url:
         alone = ["--input-len=512", "--output-len=1", "--num-requests=3"]
         lone_ms = report(takt, "bench", f"--url={url}", *alone)["ttft_ms"]["p50"]
     targets = [f"--ttft-target={2 * lone_ms:.0f}ms", f"--itl-target={lone_ms / 4:.0f}ms"]
-    print(f"llama-server, {kind}, takes {lone_ms:.0f} ms over 512 tokens: {' '.join(targets)}")
+    print(f"llama-server, {kind}, flash {flash}, takes {lone_ms:.0f} ms over 512 tokens")
+    print("Targets:", *targets)
 
     def climb(name: str, url: str, rate: float) -> float:
-        load = [*MIXED, *targets, f"--num-requests={requests}", "--attainment=0.9"]
+        # A tenth of the prompts are long, so 0.9 would let a server give up on all of those.
+        load = [*MIXED, *targets, f"--num-requests={requests}", "--attainment=0.95"]
         passed = 0.0
         while True:
             run = report(takt, "bench", f"--url={url}", *load, f"--rate={rate:.3f}")
-            print(f"{name} at {rate:.2f}/s: attainment {run['attainment']:.2f}", flush=True)
+            shares = f"{run['attainment']:.2f}, {run['classes']['long']['attainment']:.2f} if long"
+            print(f"{name} at {rate:.2f}/s: attainment {shares}", flush=True)
             if not run["passed"]:
                 return passed
             passed, rate = rate, 1.15 * rate
 
     theirs = 0.0
     for batch in batches:  # only the best matters, so each starts above the best so far
-        with llama_server(setup, kind, batch) as url:
+        with llama_server(setup, kind, flash, batch) as url:
             start = 1.15 * theirs or 1500 / lone_ms
             theirs = max(theirs, climb(f"llama-server -b {batch}", url, start))
     if theirs == 0:
@@ -268,7 +283,7 @@ def main() -> None:
     parser.add_argument(
         "--batches", type=int, nargs="+", default=[64, 32, 128], help="for capacity"
     )
-    parser.add_argument("--num-requests", type=int, default=60, help="in each run of capacity")
+    parser.add_argument("--num-requests", type=int, default=100, help="in each run of capacity")
     arguments = parser.parse_args()
     if arguments.what == "quality" and not arguments.text:
         parser.error("quality needs --text")

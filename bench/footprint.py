@@ -49,7 +49,7 @@ def find_number(pattern: str, text: str) -> float:
 def run_streams(takt: str, server: Server) -> float:
     """Runs concurrent requests, and returns the largest share of the cache seen in use."""
     command = [takt, "complete", "--url", server.grpc_url, "--ignore-eos"]
-    command += ["--max-tokens", str(OUTPUT_TOKENS), "--timeout", str(GIVE_UP_SECONDS)]
+    command += ["--max-tokens", str(OUTPUT_TOKENS), f"--deadline={GIVE_UP_SECONDS}s"]
     words = ["red", "green", "blue", "one", "two", "three", "cat", "dog"]
     prompts = [" ".join(random.Random(i).choices(words, k=PROMPT_WORDS)) for i in range(STREAMS)]
     clients = [

@@ -5,24 +5,43 @@ The server has one core and `takt bench` another. It needs an idle machine.
 """
 
 import argparse
+import json
 import os
 import re
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from local_server import BUILD, REAL_MODEL, Server, model_folder, report, serving
 
+H100 = Path(__file__).parents[1] / "src/cost/profiles/h100-sxm.json"
 STREAMS = 1024
 OPEN_STREAMS = 10_000
 TTFT_RUNS = 7
 LEAST_TOKENS_PER_CORE = {"HTTP": 50_000, "gRPC": 30_000}
 MOST_ADDED_MS = 1
 MOST_STREAM_KB = 50
+
+
+@contextmanager
+def instant_hardware() -> Iterator[str]:
+    """The H100's profile with no fixed costs and the highest rates that a profile may have."""
+
+    def speed_up(fields: dict[str, Any]) -> dict[str, Any]:
+        free = {key: 0 for key in fields if key.endswith("_seconds")}
+        fast = {key: 1e20 for key in fields if key.endswith(("bytes_per_second", "flops"))}
+        return fields | free | fast
+
+    with tempfile.NamedTemporaryFile("w") as file:
+        json.dump(json.loads(H100.read_text(), object_hook=speed_up), file)
+        file.flush()
+        yield file.name
 
 
 class Rig:
@@ -37,7 +56,7 @@ class Rig:
     @contextmanager
     def server(self, *settings: str | Path) -> Iterator[Server]:
         limits = ["--max-num-waiting-reqs=20000", "--max-connections=20000", "--max-queue-time=1h"]
-        limits += ["--scheduling-policy=fcfs", "--device=sim"]
+        limits += ["--device=sim"]
         with serving([*self.server_core, self.takt, "serve", *settings, *limits]) as server:
             yield server
 
@@ -84,15 +103,11 @@ class Rig:
         return tokens / cpu >= least
 
     def added_ms(self, model: Path) -> float:
-        """From sending a chat to its first token, less the step. The tokenizer is real."""
+        """From sending a chat to its first token, with a real tokenizer and no step time."""
         load = ["--input-len=32", "--output-len=1", "--num-requests=400", "--think-time=5ms"]
-        with self.server(model) as server:
-            run = report(self.takt, "bench", self.url(server), "--chat", *load)
-            seen = run["ttft_ms"]["p50"] - run["send_lag_ms"]["p50"]
-            sums = (
-                server.metric(f"request_prefill_time_seconds_{end}") for end in ("sum", "count")
-            )
-            return float(seen - 1000 * next(sums) / next(sums))
+        with instant_hardware() as profile, self.server(model, f"--hardware={profile}") as server:
+            run = report(*self.client_core, self.takt, "bench", self.url(server), "--chat", *load)
+        return float(run["ttft_ms"]["p50"] - run["send_lag_ms"]["p50"])
 
     def added_ttft(self, model: Path) -> bool:
         runs = [self.added_ms(model) for _ in range(TTFT_RUNS)]

@@ -47,9 +47,12 @@ class Case:
 QUOTE = f"Notice:\n{NOTICE}\n\nThe same notice again, word for word:\nThe harbour"
 EDIT = f"{CODE}\n# The same function, with a default limit of 10:\ndef load_orders(path, limit=10"
 STORY = "The old lighthouse keeper had one rule, and on the night of the storm"
+RETELL = f"Notice:\n{NOTICE}\n\nThe same news, told to a friend in other words:\nGuess what, the"
 CASES = [
     Case("Quotes its prompt", QUOTE, 1.5),
     Case("Copies a function", EDIT, 1.5),
+    Case("Retells its prompt, 4 streams", RETELL, 0.97, temperature=0.6, streams=4, tokens=48),
+    Case("Free text, greedy", STORY, 0.97),
     Case("Free text, temperature 0.8", STORY, 0.97, temperature=0.8),
     Case("Free text, 16 streams", STORY, 0.97, temperature=0.8, streams=16, tokens=32),
 ]
