@@ -30,8 +30,8 @@ std::vector<Option> client_options(ClientOptions& options) {
   };
   std::vector<Option> all = endpoint_options(options.endpoint);
   const std::vector<Option> own = {
-      number_option("--timeout", "Give up after this many seconds", 0, 1e6,
-                    options.timeout_seconds),
+      duration_option("--deadline", "Give an answer up after this long",
+                      std::chrono::milliseconds(1), std::chrono::hours(24), options.deadline),
       integer("--max-tokens", "The most tokens to generate" + usual, input.max_tokens),
       integer("--min-tokens", "Do not stop before this many tokens", input.min_tokens),
       number("--temperature", "0 always takes the likeliest token", input.temperature),

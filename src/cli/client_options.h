@@ -13,7 +13,7 @@ namespace takt {
 // What `complete` and `chat` share.
 struct ClientOptions {
   ServerEndpoint endpoint{.url = "grpc://127.0.0.1:50051"};
-  std::optional<double> timeout_seconds;
+  std::optional<Duration> deadline;
   GenerateInput input;  // all but the prompt and the deadline
 };
 

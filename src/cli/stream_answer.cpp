@@ -46,10 +46,7 @@ Result<std::string> stream_answer(const ClientOptions& options, Prompt prompt) {
     return invalid_argument("--stop is not valid UTF-8");
   }
   input.prompt = std::move(prompt);
-  if (options.timeout_seconds) {
-    input.deadline = Clock::now() + std::chrono::duration_cast<Duration>(
-                                        std::chrono::duration<double>(*options.timeout_seconds));
-  }
+  if (options.deadline) input.deadline = Clock::now() + *options.deadline;
 
   const bool terminal = isatty(STDOUT_FILENO) != 0;
   std::string text;

@@ -39,7 +39,10 @@ class TraceEvents {
                             name, kEngine, microseconds(at - origin_), value));
   }
 
-  std::string json() const { return R"({"displayTimeUnit":"ms","traceEvents":[)" + json_ + "]}\n"; }
+  std::string json() const {
+    return R"({"otherData":{"takt_timeline":1},"displayTimeUnit":"ms","traceEvents":[)" + json_ +
+           "]}\n";
+  }
 
  private:
   // To the nanosecond, or rounding would break the nesting of slices.

@@ -101,14 +101,14 @@ void add_section(const Section& section, Json& json) {
 }
 
 Json json_of(const Judgement& judgement) {
-  const auto seconds = [](std::optional<Duration> time) {
-    return time ? Json(to_seconds(*time)) : Json();
+  const auto milliseconds = [](std::optional<Duration> time) {
+    return time ? Json(to_milliseconds(*time)) : Json();
   };
   Json json;
-  json["ttft_s"] = seconds(judgement.ttft);
-  json["itl_s"] = seconds(judgement.max_gap);
-  json["tpot_s"] = seconds(judgement.tpot);
-  json["e2e_s"] = seconds(judgement.e2e);
+  json["ttft_ms"] = milliseconds(judgement.ttft);
+  json["itl_ms"] = milliseconds(judgement.max_gap);
+  json["tpot_ms"] = milliseconds(judgement.tpot);
+  json["e2e_ms"] = milliseconds(judgement.e2e);
   json["attainment"] = judgement.attainment;
   return json;
 }

@@ -194,6 +194,13 @@ Status add_line(std::string_view line, std::vector<Run>& runs, bool& simulated) 
 Result<Json> parse_report(const std::string& name, std::string_view bytes) {
   const Result<std::string> text = workload::decode_text(bytes);
   Json json = text.ok() ? Json::parse(*text, nullptr, false) : Json();
+  if (member(json, "schema").is_number() && member(json, "schema") > kSchema) {
+    return invalid_argument(
+        fmt::format("{} is from a newer takt; this one reads schema {}", quote(name), kSchema));
+  }
+  if (json.contains("comparison")) {
+    return invalid_argument(quote(name) + " is a comparison, and has no figures of its own");
+  }
   if (member(json, "schema") != kSchema || !member(json, "requests").is_object()) {
     return invalid_argument(
         fmt::format("{} is not a report of schema {} from --json", quote(name), kSchema));
@@ -234,7 +241,7 @@ class Comparison {
         differing += std::string(differing.empty() ? "" : ", ") + key;
     }
     if (!differing.empty()) warnings.push_back("The workloads differ in " + differing + ".");
-    if (std::ranges::any_of(std::array{"ttft_s", "itl_s", "tpot_s", "e2e_s", "attainment"},
+    if (std::ranges::any_of(std::array{"ttft_ms", "itl_ms", "tpot_ms", "e2e_ms", "attainment"},
                             [&](const char* key) { return differ("targets", key); })) {
       warnings.emplace_back("The targets differ, so attainment and capacity do not compare.");
     }
@@ -324,6 +331,7 @@ Result<Report> compare(const std::string& name_a, std::string_view json_a,
   };
   return Report{
       .title = "takt bench: two reports compared",
+      .simulated = member(a, "simulated") == true || member(b, "simulated") == true,
       .sections = {{.title = "From A to B",
                     .facts = {{"a", "A", origin(name_a, a)}, {"b", "B", origin(name_b, b)}},
                     .tables = {comparison.table()}}},

@@ -222,6 +222,12 @@ TEST(Compare, ShowsTheChangeAndThatAFasterRunDidLess) {
   EXPECT_TRUE(has(text, "B did less work"));
   EXPECT_FALSE(has(render(must(compare("a", a, "b", a))).text, "Warning"));
   EXPECT_FALSE(compare("a", a, "b", "[]").ok());
+  EXPECT_TRUE(has(compare("a", a, "b", R"({"schema": 2})").status().message(), "a newer takt"));
+  const std::string both = render(must(compare("a", a, "b", b))).json;
+  EXPECT_TRUE(has(compare("a", a, "b", both).status().message(), "is a comparison"));
+  const std::string simulated = render(Report{.simulated = true}).json;
+  EXPECT_FALSE(must(compare("a", a, "b", b)).simulated);
+  EXPECT_TRUE(must(compare("a", a, "b", simulated)).simulated);
 
   const auto retrying = [](int64_t times) {
     return render({.workload = {{"retries", "", times}}}).json;
