@@ -87,7 +87,8 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: picker
-          image: registry.k8s.io/gateway-api-inference-extension/epp:v1.5.0
+          # The Kubernetes project publishes this image. Set its registry, or your mirror of it.
+          image: registry.example.com/gateway-api-inference-extension/epp:v1.5.0
           args:
             - --pool-name=takt
             - --pool-namespace=takt

@@ -3,8 +3,8 @@
 Usage: fit_profiles.py DATA [--out FOLDER]
 
 DATA holds gemm.csv, attention-prefill.csv, attention-decode.csv and all-reduce.csv, as described in
-docs/plan.md. NVIDIA measured them, and publishes them under Apache-2.0 in ai-dynamo/aiconfigurator
-(commit 095f58a51). The formulas are those of src/cost/kernel_cost.cpp.
+docs/hardware.md. NVIDIA measured them, and publishes them under Apache-2.0 in
+ai-dynamo/aiconfigurator (commit 095f58a51). The formulas are those of src/cost/kernel_cost.cpp.
 No end-to-end figure is used.
 """
 

@@ -63,6 +63,14 @@ def test_fp8_is_refused_on_the_cpu():
     assert "quantization: fp8 needs a Hopper GPU" in result.stderr
 
 
+@emulated
+def test_int8_is_refused_on_a_gpu():
+    flags = ["--device=cuda", "--quantization=int8", "--port=0", "--grpc-port=0"]
+    result = run_takt("serve", TINY, *flags, env={"LD_LIBRARY_PATH": str(BUILD / "emulator")})
+    assert result.returncode == 2
+    assert "quantization: int8 is for the CPU" in result.stderr
+
+
 def test_an_fp8_cache_is_refused_on_the_cpu():
     flags = ["--device=cpu", "--kv-cache-dtype=fp8", "--port=0", "--grpc-port=0"]
     result = run_takt("serve", TINY, *flags)

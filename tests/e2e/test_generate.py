@@ -1,9 +1,11 @@
 """What a gRPC client gets for a good request."""
 
+import math
+import statistics
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import REFERENCE, TINY, Answer, check_against_transformers, messages
+from harness import REFERENCE, ROOT, TINY, Answer, check_against_transformers, messages
 
 PROMPT = "She had made"
 
@@ -22,6 +24,21 @@ def test_real_model_follows_transformers_on_concurrent_streams(serve, real_model
             reference["prompts"],
         )
         assert [a.text for a in answers] == [p["continuation"] for p in reference["prompts"]]
+
+
+def test_int8_scores_a_text_much_as_bf16_does(serve, real_model):
+    def score(*flags):
+        body = {"prompt": (ROOT / "LICENSE").read_text()[:3000], "max_tokens": 0}
+        server = serve(real_model, "--device=cpu", *flags)
+        reply = server.post("/v1/completions", body | {"echo": True, "logprobs": 1})[1]
+        scores = reply["choices"][0]["logprobs"]
+        perplexity = math.exp(-statistics.fmean(scores["token_logprobs"][1:]))
+        return perplexity, [max(top, key=top.get) for top in scores["top_logprobs"][1:]]
+
+    (base, base_tokens), (narrow, narrow_tokens) = score(), score("--quantization=int8")
+    assert narrow != base
+    assert narrow == pytest.approx(base, rel=0.02)
+    assert statistics.fmean(map(str.__eq__, base_tokens, narrow_tokens)) > 0.93
 
 
 def test_only_the_last_message_has_finish_usage_and_timing(tiny):

@@ -2,17 +2,21 @@
 
 import html
 import json
+import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from harness import ROOT, TINY, run_takt
 
-DATA = ROOT.parent / "shared/data"
+DATA = Path(os.environ.get("TAKT_TEST_DATA", ""))
 CHAT = ["--input-len=1000", "--output-len=50"]
 TARGETS = ["--ttft-target=500ms", "--itl-target=30ms"]
-needs_data = pytest.mark.skipif(not DATA.exists(), reason="the public data is absent")
+needs_data = pytest.mark.skipif(
+    "TAKT_TEST_DATA" not in os.environ, reason="TAKT_TEST_DATA is not set"
+)
 
 
 def plan(*arguments, compare=False, **options):

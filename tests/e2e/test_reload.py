@@ -152,3 +152,25 @@ def test_sighup_without_a_file_is_harmless(tiny):
     tiny.process.send_signal(signal.SIGHUP)
     tiny.await_log("reload changed nothing")
     assert tiny.get("/health")[0] == 200
+
+
+def test_speculation_starts_by_a_reload_and_stops_at_a_stop_string(serve, path):
+    server = serve(TINY, "--device=cpu", "--threads=1", "--config", path)
+    (token,) = server.post("/tokenize", {"prompt": "a", "add_special_tokens": False})[1]["tokens"]
+    fields = {"ids": [token] * 20, "logit_bias": {token: 100}, "max_tokens": 64, "logprobs": 2}
+
+    def answers():
+        # Some of these lengths end within a run of tokens that one step confirms.
+        found = [server.generate(**fields, stop=["a" * length]) for length in range(20, 25)]
+        return [(a.text, a.logprobs, a.last.usage.completion_tokens) for a in found]
+
+    expected = answers()
+    assert [tokens for _, _, tokens in expected] == list(range(20, 25))
+    assert server.metric("spec_decode_num_draft_tokens_total") == 0
+    edit(server, path, "num-speculative-tokens: 8\n", "applied")
+
+    def has_guessed():  # the scheduler first has to find that it pays
+        assert answers() == expected
+        return server.metric("spec_decode_num_accepted_tokens_total") > 0
+
+    eventually(has_guessed)

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <filesystem>
 #include <set>
 
@@ -212,8 +213,9 @@ TEST(Trace, ReplaysARequestLogInOrderOfArrival) {
 }
 
 TEST(Trace, ReadsThePublicTraces) {
-  const std::string folder = "../../shared/data/traces/";
-  if (!std::filesystem::exists(folder)) GTEST_SKIP() << "the public traces are not here";
+  const char* data = std::getenv("TAKT_TEST_DATA");  // NOLINT(concurrency-mt-unsafe)
+  if (data == nullptr) GTEST_SKIP() << "TAKT_TEST_DATA is not set";
+  const std::string folder = std::string(data) + "/traces/";
   const Trace azure = must(read_trace(folder + "azure-conversation.csv"));
   double input = 0;
   for (const Item& item : azure.items) input += item.input_tokens;

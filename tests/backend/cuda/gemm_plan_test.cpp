@@ -6,6 +6,7 @@
 #include <random>
 
 #include "src/backend/cuda/gemm_table.h"
+#include "tests/support/must.h"
 
 namespace takt::cuda {
 namespace {
@@ -106,6 +107,13 @@ TEST(GemmTable, ReadsWhatItWritesAndFindsByShapeTypeAndTokens) {
        {GemmShape{16, 6144, 4096}, {65, 6144, 4096}, {20, 4096, 4096}, {20, 6144, 6144}}) {
     EXPECT_EQ(table->find(other), std::nullopt);
   }
+}
+
+TEST(GemmTable, OpensTheReleasedSampleWhole) {
+  const GemmTable table = must(read_gemm_table("data/released/gemm-table-1.txt"));
+  EXPECT_EQ(table.device, "A made-up GPU");
+  EXPECT_EQ(table.entries.size(), 5);
+  EXPECT_EQ(table.find({20, 6144, 4096, false}), (GemmTiling{64, 64, 2, 4}));
 }
 
 TEST(GemmTable, NamesTheLineThatIsWrong) {
