@@ -12,6 +12,10 @@
 namespace takt {
 namespace {
 
+// Reading the weights hides the arithmetic of a few rows: of some fifty on AMX. A step says what
+// more rows would cost only if it takes this many times as long as one row does.
+constexpr double kComputeBound = 2.5;
+
 // A step of equal segments.
 struct Probe {
   int32_t sequences = 1;
@@ -182,10 +186,13 @@ class Survey {
   // to computing on a CPU. Returns the largest.
   Result<int32_t> add_rising(const std::function<Probe(int32_t)>& of_size) {
     int32_t largest = 1;
+    const size_t first = entries_.size();
     for (int32_t n = 1; fits(of_size(n), limits_);) {
       TAKT_RETURN_IF_ERROR(add(of_size(n)));
       largest = n;
-      if (n >= 16 && entries_.back().seconds[0] > kLongStepSeconds) break;
+      const double seconds = entries_.back().seconds[0];
+      const bool computes = seconds > kComputeBound * entries_[first].seconds[0];
+      if (n >= 16 && computes && seconds > kLongStepSeconds) break;
       n += n >= 32 ? n : std::max(n % 3 == 0 ? n / 3 : n / 2, 1);
     }
     return largest;
@@ -257,11 +264,12 @@ Result<std::vector<TimedStep>> time_few_steps(Backend& backend, const ProbeLimit
   TAKT_RETURN_IF_ERROR(watch.start());
   TAKT_ASSIGN_OR_RETURN(const TimedStep decode, watch.quick({}, kBudgetSeconds));
   std::vector<TimedStep> steps = {decode};
-  // 24 rows are whole tiles on every CPU.
+  // 24 rows are whole vector tiles on every CPU.
   for (Probe chunk{.tokens = 24}; fits(chunk, limits); chunk.tokens *= 4) {
     TAKT_ASSIGN_OR_RETURN(const TimedStep step, watch.quick(chunk, kBudgetSeconds));
     steps.push_back(step);
-    if (step.seconds > 2.5 * decode.seconds || watch.spent_seconds() > kBudgetSeconds) break;
+    const double enough = watch.spent_seconds() > kBudgetSeconds ? 1.5 : kComputeBound;
+    if (step.seconds > enough * decode.seconds) break;
   }
   return steps;
 }

@@ -139,6 +139,19 @@ TEST(Seed, FindsAnotherMachinesRatesInAFifthOfASecond) {
   }
 }
 
+TEST(SeedAndCalibration, FindTheCostOfArithmeticThatASlowDecodeHides) {
+  KernelRates rates = typical_cpu_rates();
+  rates.gemm_bf16.bytes_per_second = 1e9;
+  rates.gemm_bf16.flops = 60e9;
+  Device device(rates);
+  const auto few = must(time_few_steps(device.backend, kLimits));
+  const KernelCost seed(scale_rates(typical_cpu_rates(), kSmall, few), kSmall);
+  const MeasuredCost measured(must(time_many_steps(device.backend, kLimits, unwatched)).steps);
+  const double truth = milliseconds(*device.truth, 1, 0, 512);
+  EXPECT_NEAR(milliseconds(seed, 1, 0, 512) / truth, 1, 0.2);
+  EXPECT_NEAR(milliseconds(measured, 1, 0, 512) / truth, 1, 0.1);
+}
+
 TEST(Profile, ReadsBackWhatItWrote) {
   HardwareProfile profile = must(load_profile("h100-sxm"));
   profile.calibration = {kSmall, {{{.tokens = 1, .samples = 1}, 0.25}}};

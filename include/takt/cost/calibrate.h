@@ -26,7 +26,7 @@ struct ProbeLimits {
 };
 
 // One decode and one chunk that is bound by compute, in about a tenth of a second or, if that is
-// longer, the time of five decodes.
+// longer, the time of five to ten decodes.
 Result<std::vector<TimedStep>> time_few_steps(Backend& backend, const ProbeLimits& limits);
 
 // Steps of every kind, for MeasuredCost, in under a minute unless one decode takes over 50 ms.
