@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "kernels/cpu/amx.h"
 #include "kernels/cpu/target.h"
 #include "takt/core/time.h"
 
@@ -47,6 +48,27 @@ struct Bf16Step {
     accumulate_pairs(hn::BitCast(PairTag(), a), hn::BitCast(PairTag(), a), sum);
   }
 };
+
+// Four chains, on values that are not 0: zeros take less power, and so leave a faster clock.
+double repeat_amx(int turns) {
+  static constexpr amx::Shapes kShapes = [] {
+    amx::Shapes shapes;
+    for (int index = 0; index < 6; ++index) shapes.set_rows(index, amx::kRows);
+    return shapes;
+  }();
+  Pair values[amx::kRows * kLanes];
+  for (Pair i = 0; i < std::size(values); ++i) values[i] = 0x3c003c00 | (i * i * 7919 & 0x807f807f);
+  amx::configure(kShapes);
+  amx::load<4>(values, kLanes);
+  amx::load<5>(values, kLanes);
+  for (int turn = 0; turn < turns; ++turn) {
+    amx::add_pairs<0, 4, 5>();
+    amx::add_pairs<1, 4, 5>();
+    amx::add_pairs<2, 4, 5>();
+    amx::add_pairs<3, 4, 5>();
+  }
+  return 2.0 * turns * 4 * amx::kRows * kLanes * 2 * amx::kRows;
+}
 #endif
 
 // Returns the operations done.
@@ -70,19 +92,25 @@ double multiply_add([[maybe_unused]] const Target& target, bool int8, int turns,
 #endif
   if (int8) return repeat<IntegerStep<2, accumulate_words>>(turns, factor);
 #if HWY_TARGET == HWY_AVX3
+  if (target.amx) return repeat_amx(turns / 8);
   if (target.bf16_dot) return repeat<Bf16Step>(turns, factor);
 #endif
   return repeat<FloatStep>(turns, factor);
 }
 
 // Reads the words as `streams` runs side by side, prefetching `ahead` words on unless that is 0.
-uint32_t read_words(const uint32_t* words, ptrdiff_t count, ptrdiff_t streams, ptrdiff_t ahead) {
+uint32_t read_words(const uint32_t* words, ptrdiff_t count, ptrdiff_t streams, ptrdiff_t ahead,
+                    bool into_l2) {
   constexpr int kLineWords = kCacheLineBytes / sizeof(uint32_t);
   const ptrdiff_t run = count / streams;
   Pairs seen = hn::Zero(PairTag());
   for (ptrdiff_t at = 0; at < run; at += kLineWords) {
     for (const uint32_t* line = words + at; line < words + count; line += run) {
-      if (ahead != 0) hwy::Prefetch(line + ahead);
+      if (into_l2) {
+        __builtin_prefetch(line + ahead, 0, 2);
+      } else if (ahead != 0) {
+        hwy::Prefetch(line + ahead);
+      }
       TAKT_UNROLL for (int i = 0; i < kLineWords; i += kLanes) seen = hn::Or(seen, load(line + i));
     }
   }
@@ -119,14 +147,20 @@ double probe_bandwidth(ThreadPool& pool, std::span<const uint32_t> memory) {
   constexpr ptrdiff_t kItemWords = ptrdiff_t{8} * 257 * 16;
   const int items = static_cast<int>(std::ssize(memory) / kItemWords);
   const double bytes = static_cast<double>(items) * kItemWords * sizeof(uint32_t);
+  struct Lookahead {
+    int words;
+    bool into_l2 = false;
+  };
+  constexpr Lookahead kLookaheads[] = {{0}, {128}, {256}, {512}, {1024}, {2048}, {1024, true}};
   std::atomic<uint32_t> seen = 0;
   double best = 0;
   for (const int streams : {1, 2, 4, 8}) {
-    for (const int ahead : {0, 128, 256, 512, 1024, 2048}) {
+    for (const Lookahead ahead : kLookaheads) {
       const TimePoint start = Clock::now();
       pool.for_ranges(items, [&](int begin, int end, int /*thread*/) {
         seen |= HWY_DYNAMIC_DISPATCH(read_words)(memory.data() + (begin * kItemWords),
-                                                 (end - begin) * kItemWords, streams, ahead);
+                                                 (end - begin) * kItemWords, streams, ahead.words,
+                                                 ahead.into_l2);
       });
       best = std::max(best, bytes / to_seconds(Clock::now() - start));
     }

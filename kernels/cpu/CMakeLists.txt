@@ -23,6 +23,7 @@ endif()
 
 takt_module(kernels_cpu
   SOURCES attention.cpp matmul.cpp narrow.cpp norm.cpp rope.cpp sampling.cpp target.cpp tile.cpp
+          tile_amx.cpp
   PUBLIC takt_core
   PRIVATE takt_simd)
 target_include_directories(takt_kernels_cpu PUBLIC ${PROJECT_SOURCE_DIR})

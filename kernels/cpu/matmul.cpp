@@ -9,12 +9,6 @@
 namespace takt::cpu {
 namespace {
 
-// A band's rows reuse each panel from the L1 or L2 cache. At 96 rows a weight is fetched from
-// memory once for 96 multiply-adds, a few GB/s a core. Tiles of 4, 6 and 8 rows all divide it.
-constexpr int kBandRows = 96;
-// The band's inputs are read again for each panel, so they are taken a slice at a time that leaves
-// half of a 512 KiB L2 cache free.
-constexpr int kSliceWords = 64 * 1024;
 // The outputs that go through one slice before the next is taken. Their sums wait on the stack.
 constexpr int kGroupWidth = 256;
 
@@ -64,7 +58,7 @@ class Product {
 
   // Bands are whole tiles, and as even as that allows.
   int band_rows() const {
-    return round_up(divide_up(p_.rows, divide_up(p_.rows, kBandRows)), kernels_.max_rows);
+    return round_up(divide_up(p_.rows, divide_up(p_.rows, kernels_.band_rows)), kernels_.max_rows);
   }
 
   const Pair* weights_at(ptrdiff_t panel, int unit) const {
@@ -84,25 +78,25 @@ class Product {
     tile.prefetch =
         tiles == 1 ? just_ahead(tile.weights, 1) : reinterpret_cast<const char*>(next_weights);
     for (int left = tiles; left > 0; --left) {
-      const int tile_rows = divide_up(rows, left);  // 16 rows are 6 + 5 + 5: no tile lacks chains
-      kernels_.multiply[tile_rows][1](tile);
-      rows -= tile_rows;
-      tile.in.data = tile.in.row(tile_rows);
-      tile.out.data = tile.out.row(tile_rows);
-      if (tile.earlier != nullptr) tile.earlier += ptrdiff_t{tile_rows} * panel_width_;
+      tile.rows = divide_up(rows, left);  // 16 rows are 6 + 5 + 5: no tile lacks chains
+      kernels_.multiply[tile.rows][1](tile);
+      rows -= tile.rows;
+      tile.in.data = tile.in.row(tile.rows);
+      tile.out.data = tile.out.row(tile.rows);
+      if (tile.earlier != nullptr) tile.earlier += ptrdiff_t{tile.rows} * panel_width_;
       tile.prefetch += bytes / tiles;
     }
   }
 
   // A band of rows by a group of panels.
   void multiply_group(int row, int rows, int panel_begin, int panel_end) const {
-    alignas(kCacheLineBytes) float sums[kBandRows * kGroupWidth];
-    const int most = kSliceWords / (rows * unit_.words);
+    alignas(kCacheLineBytes) float sums[kMaxBandRows * kGroupWidth];
+    const int most = kernels_.slice_words / (rows * unit_.words);
     const int slice = divide_up(p_.units, divide_up(p_.units, most));
     for (int unit = 0; unit < p_.units; unit += slice) {
       const bool last = unit + slice >= p_.units;
       for (int panel = panel_begin; panel < panel_end; ++panel) {
-        float* waiting = sums + (ptrdiff_t{panel - panel_begin} * kBandRows * panel_width_);
+        float* waiting = sums + (ptrdiff_t{panel - panel_begin} * rows * panel_width_);
         const Activations out = {p_.out.row(row) + (panel * panel_outputs_), p_.out.stride};
         const Tile tile = {.in = {p_.in.row(row) + (ptrdiff_t{unit} * unit_.words), p_.in.stride},
                            .weights = weights_at(panel, unit),
@@ -129,6 +123,7 @@ class Product {
       kernels_.multiply[p_.rows][panels](
           {.in = p_.in,
            .weights = weights,
+           .rows = p_.rows,
            .units = p_.units,
            .out = {p_.out.data + (piece * panel_outputs_), p_.out.stride},
            .apply_gate = p_.gated,

@@ -11,6 +11,8 @@ enum class Arithmetic : uint8_t {
   kFloat,
   // A unit is two inputs: a vector of pairs for each side. Activations are rounded to bf16.
   kBf16Dot,
+  // The same for the matrix instructions, whose unit is 16 of those.
+  kBf16Amx,
   // A unit is a block of 32 inputs: a vector of pairs with the two sides' scales, and then for each
   // four inputs and each side a vector with their bytes, plus 128, in the order 0, 2, 1, 3.
   // Activations are quantized by blocks too, and the sum over a block is an exact integer.
@@ -18,6 +20,10 @@ enum class Arithmetic : uint8_t {
   // The same sums by an instruction for bytes, which takes them in the order 0, 1, 2, 3.
   kInt8Dot,
 };
+
+constexpr bool is_int8(Arithmetic arithmetic) {
+  return arithmetic == Arithmetic::kInt8 || arithmetic == Arithmetic::kInt8Dot;
+}
 
 inline constexpr int kBlockInputs = 32;
 
@@ -30,7 +36,7 @@ struct Unit {
 constexpr Unit unit_of(Arithmetic arithmetic) {
   // A block of activations ends with its scale, and with what undoes the weights' 128.
   constexpr Unit kUnits[] = {
-      {1, 1, 1}, {2, 2, 1}, {kBlockInputs, 17, 16 + 2}, {kBlockInputs, 17, 8 + 2}};
+      {1, 1, 1}, {2, 2, 1}, {32, 32, 16}, {kBlockInputs, 17, 16 + 2}, {kBlockInputs, 17, 8 + 2}};
   return kUnits[static_cast<int>(arithmetic)];
 }
 

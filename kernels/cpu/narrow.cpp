@@ -67,10 +67,9 @@ void quantize_row(const float* values, int inputs, float* out) {
 }
 
 void narrow(Arithmetic arithmetic, const float* values, int inputs, float* out) {
-  if (arithmetic == Arithmetic::kInt8) quantize_row<int16_t>(values, inputs, out);
-  if (arithmetic == Arithmetic::kInt8Dot) quantize_row<int8_t>(values, inputs, out);
+  if (arithmetic == Arithmetic::kInt8) return quantize_row<int16_t>(values, inputs, out);
+  if (arithmetic == Arithmetic::kInt8Dot) return quantize_row<int8_t>(values, inputs, out);
 #if HWY_TARGET == HWY_AVX3
-  if (arithmetic != Arithmetic::kBf16Dot) return;
   for (int input = 0; input < inputs; input += 2 * kLanes) {
     const Pairs pairs =
         round_in_order(load_first(values + input, inputs - input),

@@ -123,6 +123,12 @@ HWY_INLINE Floats exp_of_negative(Floats x) {
   return hn::IfThenZeroElse(hn::Lt(x, splat(-70)), hn::Mul(sum, power));
 }
 
+HWY_INLINE Floats silu(Floats x) {
+  const Floats decay = exp_of_negative(hn::Neg(hn::Abs(x)));
+  const Floats numerator = hn::IfThenElse(hn::Lt(x, splat(0)), hn::Mul(x, decay), x);
+  return hn::Div(numerator, hn::Add(decay, splat(1)));
+}
+
 }  // namespace takt::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

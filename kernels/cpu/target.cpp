@@ -1,5 +1,11 @@
 #include "kernels/cpu/target.h"
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/target.cpp"
 #include <hwy/foreach_target.h>
@@ -26,6 +32,32 @@ HWY_EXPORT(target_lanes);
 namespace {
 
 bool without_extensions = false;
+bool without_amx = false;
+
+// Linux lets a process use the matrix registers once it has asked, from version 5.16 on.
+bool request_amx() {
+#ifdef __x86_64__
+  constexpr unsigned kTilesAndBf16 = (1U << 24) | (1U << 22);
+  constexpr int kRequestPermission = 0x1023;
+  constexpr int kTileData = 18;
+  unsigned other = 0;
+  unsigned features = 0;
+  return __get_cpuid_count(7, 0, &other, &other, &other, &features) != 0 &&
+         (features & kTilesAndBf16) == kTilesAndBf16 && __builtin_cpu_supports("avx512bf16") &&
+         syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+#else
+  return false;
+#endif
+}
+
+Target with_amx(Target target) {
+  static const bool kGranted = request_amx();
+  if (kGranted && target.id == HWY_AVX3 && target.int8_dot) {
+    target.amx = true;
+    target.name = "AMX";
+  }
+  return target;
+}
 
 Target with_extensions(Target target) {
 #if HWY_ARCH_X86
@@ -50,7 +82,8 @@ Target current_target() {
   const int64_t id = HWY_DYNAMIC_DISPATCH(target_id)();
   const char* name = id == HWY_AVX3 ? "AVX512" : hwy::TargetName(id);
   const Target plain = {.id = id, .name = name, .lanes = HWY_DYNAMIC_DISPATCH(target_lanes)()};
-  return without_extensions ? plain : with_extensions(plain);
+  if (without_extensions) return plain;
+  return without_amx ? with_extensions(plain) : with_amx(with_extensions(plain));
 }
 
 std::vector<Target> supported_targets() {
@@ -62,7 +95,9 @@ std::vector<Target> supported_targets() {
   for (; ids != 0; ids &= ids - 1) {
     use_target({.id = ids & -ids});
     const Target plain = current_target();
-    if (with_extensions(plain).int8_dot) targets.push_back(with_extensions(plain));
+    const Target extended = with_extensions(plain);
+    if (with_amx(extended).amx) targets.push_back(with_amx(extended));
+    if (extended.int8_dot) targets.push_back(extended);
     targets.push_back(plain);
   }
   use_target(before);
@@ -71,6 +106,7 @@ std::vector<Target> supported_targets() {
 
 void use_target(const Target& target) {
   without_extensions = !target.int8_dot;
+  without_amx = !target.amx;
   hwy::SetSupportedTargetsForTest(target.id);
   hwy::GetChosenTarget().Update(target.id);
 }

@@ -13,6 +13,7 @@ struct Target {
   // Dot products that are worth using. They are extensions, so an id is listed with and without.
   bool bf16_dot = false;
   bool int8_dot = false;
+  bool amx = false;  // for bf16 matrix products. Attention goes by bf16_dot
   // Whether a core reads memory fastest in one run that is prefetched far ahead, as AMD's with
   // AVX-512 do. Others are faster with several runs side by side.
   bool one_stream = false;

@@ -130,12 +130,6 @@ struct Int8Unit {
   }
 };
 
-HWY_INLINE Floats silu(Floats x) {
-  const Floats decay = exp_of_negative(hn::Neg(hn::Abs(x)));
-  const Floats numerator = hn::IfThenElse(hn::Lt(x, splat(0)), hn::Mul(x, decay), x);
-  return hn::Div(numerator, hn::Add(decay, splat(1)));
-}
-
 template <int kRows>
 HWY_INLINE void store_sums(const Floats (&sums)[kRows][2], bool apply_gate, Activations out) {
   TAKT_UNROLL for (int row = 0; row < kRows; ++row) {
@@ -242,12 +236,21 @@ constexpr void list_shapes(TileKernels& kernels) {
   }
 }
 
+// A weight is fetched from memory once for this many multiply-adds, which is a few GB/s a core.
+// Tiles of 4, 6 and 8 rows all divide it.
+constexpr int kBandRows = 96;
+static_assert(kBandRows <= kMaxBandRows);
+// Leaves half of a 512 KiB L2 cache free.
+constexpr int kSliceWords = 64 * 1024;
+
 template <typename Format>
 constexpr TileKernels kernels_for() {
   using T = Turn<Format>;
   TileKernels kernels = {.lanes = kLanes,
                          .max_rows = Format::kMaxRows,
                          .max_panels = kMaxPanels,
+                         .band_rows = kBandRows,
+                         .slice_words = kSliceWords,
                          .line_bytes = divide_up(T::kUnits * T::kUnitBytes, T::kLines)};
   list_shapes<Format>(kernels);
   return kernels;
@@ -265,7 +268,7 @@ const TileKernels* find_kernels(Arithmetic arithmetic) {
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
   if (arithmetic == Arithmetic::kInt8Dot) return &kKernels<Int8Unit<ByteQuad>>;
 #endif
-  return nullptr;
+  return arithmetic == Arithmetic::kBf16Amx ? amx_tile_kernels() : nullptr;
 }
 
 }  // namespace

@@ -7,12 +7,15 @@
 // The innermost part of a matrix product, whose sums stay in registers.
 namespace takt::cpu {
 
-inline constexpr int kMaxTileRows = 8;
+inline constexpr int kMaxTileRows = 32;
+inline constexpr int kMaxTilePanels = 8;
+inline constexpr int kMaxBandRows = 192;
 
 // Some rows by one panel, or by a few evenly spaced ones, over some of the units.
 struct Tile {
   Activations in;
   const Pair* weights;
+  int rows;
   int units;
   const float* earlier;  // [rows][2 * lanes] sums over the units before these, or null
   Activations out;
@@ -29,14 +32,20 @@ struct TileKernels {
   int lanes;
   int max_rows;
   int max_panels;
+  int band_rows;  // that reuse each panel from the L1 or L2 cache: whole tiles
+  // A band's inputs are read again for each panel, so they are taken a slice at a time.
+  int slice_words;
   int line_bytes;  // of weights for each prefetch: about a cache line
   // By the number of panels: how far ahead to look in each when bound by memory.
-  std::array<int, kMaxTileRows + 1> prefetch_bytes;
+  std::array<int, kMaxTilePanels + 1> prefetch_bytes;
   // [rows][panels], for rows * panels up to max_rows.
-  std::array<std::array<Kernel, kMaxTileRows + 1>, kMaxTileRows + 1> multiply;
+  std::array<std::array<Kernel, kMaxTilePanels + 1>, kMaxTileRows + 1> multiply;
 };
 
 // For the current target, which must have the arithmetic.
 const TileKernels& tile_kernels(Arithmetic arithmetic);
+
+// What tile_kernels() gives for the matrix instructions, or null.
+const TileKernels* amx_tile_kernels();
 
 }  // namespace takt::cpu

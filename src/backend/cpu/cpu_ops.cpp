@@ -60,6 +60,8 @@ Status check_config(const OpsConfig& config) {
 
 Arithmetic arithmetic_for(const Target& target, bool int8) {
   if (int8) return target.int8_dot ? Arithmetic::kInt8Dot : Arithmetic::kInt8;
+  // Not for int8: with a scale for every 32 inputs, the matrix instructions are no faster.
+  if (target.amx) return Arithmetic::kBf16Amx;
   return target.bf16_dot ? Arithmetic::kBf16Dot : Arithmetic::kFloat;
 }
 

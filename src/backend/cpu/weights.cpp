@@ -68,7 +68,8 @@ struct Lane {
 void pack_bf16(const Lane& lane, Arithmetic arithmetic) {
   const auto first = lane.read<Bf16>(0);
   const auto second = lane.read<Bf16>(1);
-  for (ptrdiff_t i = 0; i < lane.units; ++i) {
+  const int steps = lane.units * unit_of(arithmetic).words;
+  for (ptrdiff_t i = 0; i < steps; ++i) {
     if (arithmetic == Arithmetic::kFloat) {
       lane.out[i * lane.lanes] = make_pair(first[i], second[i]);
     } else {
@@ -132,12 +133,11 @@ Result<Matrix> Weights::pack_panels(std::span<const Tensor> lows, std::span<cons
                                     int outputs, bool gated) {
   const int inputs = lows[0].columns;
   const ptrdiff_t lanes = lanes_;
-  const Unit unit = unit_of(arithmetic_);
   const int count = panels(outputs, gated);
   TAKT_ASSIGN_OR_RETURN(Pair* const data,
                         arena_.allocate<Pair>(count * panel_pairs(inputs), Arena::Pages::kHuge,
                                               "the model's next weight matrix"));
-  const auto pack_lane = unit.inputs == kBlockInputs ? pack_int8 : pack_bf16;
+  const auto pack_lane = is_int8(arithmetic_) ? pack_int8 : pack_bf16;
   pool_.for_each(count, [&](int panel) {
     const int64_t first_low = panel * (gated ? lanes : 2 * lanes);
     const int64_t first_high = gated ? first_low : first_low + lanes;
@@ -184,7 +184,7 @@ void Weights::unpack_row(const Matrix& matrix, int output, float* out) const {
   for (int input = 0; input < matrix.inputs; ++input) {
     if (arithmetic_ == Arithmetic::kFloat) {
       out[input] = half_of(lane[input * lanes], side);
-    } else if (arithmetic_ == Arithmetic::kBf16Dot) {
+    } else if (!is_int8(arithmetic_)) {
       out[input] = half_of(lane[((input & ~1) + side) * lanes], input % 2);
     } else {
       const Pair* unit = lane + panel_pairs(input & -kBlockInputs);

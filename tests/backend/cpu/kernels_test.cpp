@@ -26,7 +26,7 @@ Device device_for(const cpu::Target& target, int threads, bool int8 = false) {
                 cpu::use_target(target);
                 return make_cpu_ops(config, {.threads = threads, .int8 = int8});
               },
-          .rounds_to_bf16 = target.bf16_dot,
+          .rounds_to_bf16 = target.bf16_dot || target.amx,
           // Only the instruction set that the server would use runs all of the real model's text.
           .slow = target.id != cpu::supported_targets().front().id};
 }
@@ -63,11 +63,11 @@ TEST_P(Invariance, TheBackEndRunsOnTheTargetAskedFor) {
 }
 
 // 200 rows through a norm, a gated product and a plain one, `batch` at a time. The sizes are
-// ragged, and the inputs are many enough to be taken in slices when there are many rows.
+// ragged, and the inputs are many enough to be taken in three slices when there are many rows.
 Bits dense_bits(const cpu::Target& target, int threads, int batch, bool int8) {
   constexpr int kRows = 200;
-  constexpr int kInputs = 2301;
-  constexpr int kMiddle = 59;
+  constexpr int kInputs = 4201;
+  constexpr int kMiddle = 131;
   constexpr int kOutputs = 301;
   OpsConfig config = small_config();
   config.max_tokens = batch;
@@ -104,11 +104,13 @@ Bits dense_bits(const cpu::Target& target, int threads, int batch, bool int8) {
 TEST_P(Invariance, DenseOpsIgnoreTheBatchAndTheThreads) {
   for (const bool int8 : {false, true}) {
     const Bits alone = dense_bits(GetParam(), 1, 1, int8);
-    for (const int batch : {1, 2, 3, 4, 5, 6, 7, 8, 17, 96, 97, 200}) {
+    for (const int batch : {1, 2, 3, 4, 5, 6, 7, 8, 16, 17, 32, 33, 96, 97, 200}) {
       const int threads = 2 + (batch % 4);
       EXPECT_TRUE(dense_bits(GetParam(), threads, batch, int8) == alone)
           << batch << " rows a step on " << threads << " threads, int8 " << int8;
     }
+    // The tallest band, with whole groups of panels: more threads would take those one by one.
+    EXPECT_TRUE(dense_bits(GetParam(), 1, 192, int8) == alone) << "int8 " << int8;
   }
 }
 
