@@ -55,7 +55,7 @@ def output_of(*command: object) -> str:
     words = [str(word) for word in command]
     done = subprocess.run(words, capture_output=True, text=True, env=LLAMA_ENVIRONMENT, check=False)
     if done.returncode != 0:
-        sys.exit(f"{' '.join(words)} failed:\n{done.stderr[-2000:]}")
+        sys.exit(f"{' '.join(words)} ended with {done.returncode}:\n{done.stderr[-2000:]}")
     return done.stdout + done.stderr
 
 
@@ -279,6 +279,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--short", action="store_true", help="leave out the cases of 4,096 tokens")
+    parser.add_argument("--bits", type=int, nargs="+", choices=(16, 8), default=[16, 8])
     parser.add_argument("--text", type=Path, nargs="+", default=[], help="for quality")
     parser.add_argument(
         "--batches", type=int, nargs="+", default=[64, 32, 128], help="for capacity"
@@ -300,8 +301,8 @@ def main() -> None:
         if arguments.what == "capacity":
             compare_capacity(setup, arguments.batches, arguments.num_requests)
         if arguments.what == "speed":
-            for int8 in (False, True):
-                compare_speed(setup, int8, arguments.rounds, arguments.short)
+            for bits in arguments.bits:
+                compare_speed(setup, bits == 8, arguments.rounds, arguments.short)
 
 
 if __name__ == "__main__":
