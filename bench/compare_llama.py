@@ -193,17 +193,19 @@ def compare_capacity(setup: Setup, batches: Sequence[int], requests: int) -> Non
     print(f"llama-server, {kind}, flash {flash}, takes {lone_ms:.0f} ms over 512 tokens")
     print("Targets:", *targets)
 
-    def climb(name: str, url: str, rate: float) -> float:
-        # A tenth of the prompts are long, so 0.9 would let a server give up on all of those.
-        load = [*MIXED, *targets, f"--num-requests={requests}", "--attainment=0.95"]
+    def climb(name: str, url: str, rate: float, step: float = 1.15) -> float:
         passed = 0.0
         while True:
+            # In a run of a few TTFT targets, a queue could grow all the while and still pass.
+            count = max(requests, round(rate * 20 * 2 * lone_ms / 1000))
+            # A tenth of the prompts are long, so 0.9 would let a server give up on all of those.
+            load = [*MIXED, *targets, f"--num-requests={count}", "--attainment=0.95"]
             run = report(takt, "bench", f"--url={url}", *load, f"--rate={rate:.3f}")
             shares = f"{run['attainment']:.2f}, {run['classes']['long']['attainment']:.2f} if long"
             print(f"{name} at {rate:.2f}/s: attainment {shares}", flush=True)
             if not run["passed"]:
                 return passed
-            passed, rate = rate, 1.15 * rate
+            passed, rate = rate, step * rate
 
     theirs = 0.0
     for batch in batches:  # only the best matters, so each starts above the best so far
@@ -213,7 +215,9 @@ def compare_capacity(setup: Setup, batches: Sequence[int], requests: int) -> Non
     if theirs == 0:
         sys.exit("llama-server passed no rate: is the machine busy?")
     with serving([*setup.serve_command(), *targets]) as server:
-        ours = climb("takt", server.http_url, 1.15**2 * theirs)
+        ours = climb("takt", server.http_url, theirs, step=3)
+        for step in (1.5, 1.15) if ours > 0 else ():
+            ours = max(ours, climb("takt", server.http_url, step * ours, step))
     print(f"Capacity: takt {ours:.2f}/s, llama-server {theirs:.2f}/s: {ours / theirs:.2f} times")
 
 
@@ -284,7 +288,7 @@ def main() -> None:
     parser.add_argument(
         "--batches", type=int, nargs="+", default=[64, 32, 128], help="for capacity"
     )
-    parser.add_argument("--num-requests", type=int, default=100, help="in each run of capacity")
+    parser.add_argument("--num-requests", type=int, default=100, help="at least, for capacity")
     arguments = parser.parse_args()
     if arguments.what == "quality" and not arguments.text:
         parser.error("quality needs --text")
