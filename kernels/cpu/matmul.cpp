@@ -11,12 +11,15 @@ namespace {
 
 // The outputs that go through one slice before the next is taken. Their sums wait on the stack.
 constexpr int kGroupWidth = 256;
+// With more rows, arithmetic hides the reading of the weights however they are fetched.
+constexpr int kFewRows = 24;
 
 class Product {
  public:
   explicit Product(const Matmul& product)
       : p_(product),
-        kernels_(tile_kernels(product.arithmetic)),
+        kernels_(
+            tile_kernels(product.arithmetic, product.across_pages && product.rows <= kFewRows)),
         unit_(unit_of(product.arithmetic)),
         panel_width_(2 * kernels_.lanes),
         panel_outputs_(product.gated ? kernels_.lanes : panel_width_),

@@ -59,9 +59,10 @@ struct Matmul {
   int units;
   int panels;
   bool gated;
-  // These two decide only how the work is cut up.
+  // These decide only how the work is cut up and its weights are fetched.
   int threads;
-  bool one_stream;  // see Target
+  bool one_stream;    // see Target
+  bool across_pages;  // see prefetch_across_pages()
 };
 
 // The product is made of independent pieces, each some rows by some panels. Neighbouring pieces are

@@ -155,7 +155,7 @@ struct Turn {
 
 // Spreads a turn's prefetches evenly over its parts, a line of each panel at a time. A burst would
 // fill the processor's queue of misses, and stall the arithmetic behind it.
-template <typename Format, int kPanels>
+template <typename Format, int kPanels, bool kAcrossPages>
 struct Prefetcher {
   using T = Turn<Format>;
 
@@ -170,14 +170,18 @@ struct Prefetcher {
   HWY_INLINE void operator()(int part) const {
     const int lines = lines_before(first_part + part + 1) - lines_before(first_part + part);
     TAKT_UNROLL for (int line = 0; line < lines; ++line, at += tile.prefetch_step) {
-      TAKT_UNROLL for (int panel = 0; panel < kPanels; ++panel) {
-        hwy::Prefetch(at + (panel * tile.weights_spacing * sizeof(Pair)));
+      if constexpr (kAcrossPages) {
+        prefetch_across_pages(at + kPageGroupBytes);
+      } else {
+        TAKT_UNROLL for (int panel = 0; panel < kPanels; ++panel) {
+          hwy::Prefetch(at + (panel * tile.weights_spacing * sizeof(Pair)));
+        }
       }
     }
   }
 };
 
-template <typename Format, int kRows, int kPanels>
+template <typename Format, int kRows, int kPanels, bool kAcrossPages>
 HWY_NOINLINE void multiply_tile(const Tile& tile) {
   using T = Turn<Format>;
   const float* rows[kRows];
@@ -199,7 +203,8 @@ HWY_NOINLINE void multiply_tile(const Tile& tile) {
       TAKT_UNROLL for (int i = 0; i < T::kUnits; ++i) {
         const int first_part = ((panel * T::kUnits) + i) * Format::kParts;
         Format::add(rows, (unit + i) * Format::kUnit.words, weights + ((unit + i) * T::kUnitPairs),
-                    sums[panel], Prefetcher<Format, kPanels>{prefetch, tile, first_part});
+                    sums[panel],
+                    Prefetcher<Format, kPanels, kAcrossPages>{prefetch, tile, first_part});
       }
     }
   }
@@ -225,14 +230,15 @@ constexpr int prefetch_bytes(int panels) {
   return panels == 1 ? 8192 : 4096 / panels;
 }
 
-template <typename Format, int kRows = 1, int kPanels = 1>
+template <typename Format, bool kAcrossPages, int kRows = 1, int kPanels = 1>
 constexpr void list_shapes(TileKernels& kernels) {
-  kernels.multiply[kRows][kPanels] = multiply_tile<Format, kRows, kPanels>;
+  kernels.multiply[kRows][kPanels] =
+      multiply_tile<Format, kRows, kPanels, (kAcrossPages && kPanels == 1)>;
   kernels.prefetch_bytes[kPanels] = prefetch_bytes(kPanels);
   if constexpr (kPanels < kMaxPanels && kRows * (kPanels + 1) <= Format::kMaxRows) {
-    list_shapes<Format, kRows, kPanels + 1>(kernels);
+    list_shapes<Format, kAcrossPages, kRows, kPanels + 1>(kernels);
   } else if constexpr (kRows < Format::kMaxRows) {
-    list_shapes<Format, kRows + 1>(kernels);
+    list_shapes<Format, kAcrossPages, kRows + 1>(kernels);
   }
 }
 
@@ -243,7 +249,7 @@ static_assert(kBandRows <= kMaxBandRows);
 // Leaves half of a 512 KiB L2 cache free.
 constexpr int kSliceWords = 64 * 1024;
 
-template <typename Format>
+template <typename Format, bool kAcrossPages>
 constexpr TileKernels kernels_for() {
   using T = Turn<Format>;
   TileKernels kernels = {.lanes = kLanes,
@@ -252,18 +258,20 @@ constexpr TileKernels kernels_for() {
                          .band_rows = kBandRows,
                          .slice_words = kSliceWords,
                          .line_bytes = divide_up(T::kUnits * T::kUnitBytes, T::kLines)};
-  list_shapes<Format>(kernels);
+  list_shapes<Format, kAcrossPages>(kernels);
   return kernels;
 }
 
-template <typename Format>
-constexpr TileKernels kKernels = kernels_for<Format>();
+template <typename Format, bool kAcrossPages = false>
+constexpr TileKernels kKernels = kernels_for<Format, kAcrossPages>();
 
-const TileKernels* find_kernels(Arithmetic arithmetic) {
+const TileKernels* find_kernels(Arithmetic arithmetic, [[maybe_unused]] bool across_pages) {
   if (arithmetic == Arithmetic::kFloat) return &kKernels<FloatUnit>;
   if (arithmetic == Arithmetic::kInt8) return &kKernels<Int8Unit<WordQuad>>;
 #if HWY_TARGET == HWY_AVX3
   if (arithmetic == Arithmetic::kBf16Dot) return &kKernels<Bf16Unit>;
+  if (arithmetic == Arithmetic::kInt8Dot && across_pages)
+    return &kKernels<Int8Unit<ByteQuad>, true>;
 #endif
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
   if (arithmetic == Arithmetic::kInt8Dot) return &kKernels<Int8Unit<ByteQuad>>;
@@ -280,8 +288,8 @@ namespace takt::cpu {
 
 HWY_EXPORT(find_kernels);
 
-const TileKernels& tile_kernels(Arithmetic arithmetic) {
-  const TileKernels* kernels = HWY_DYNAMIC_DISPATCH(find_kernels)(arithmetic);
+const TileKernels& tile_kernels(Arithmetic arithmetic, bool across_pages) {
+  const TileKernels* kernels = HWY_DYNAMIC_DISPATCH(find_kernels)(arithmetic, across_pages);
   TAKT_CHECK(kernels != nullptr);
   return *kernels;
 }

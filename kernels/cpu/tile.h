@@ -11,6 +11,19 @@ inline constexpr int kMaxTileRows = 32;
 inline constexpr int kMaxTilePanels = 8;
 inline constexpr int kMaxBandRows = 192;
 
+// Processors with AMX look ahead within each page on their own, and read half as fast again from
+// eight pages at once. So a prefetch that walks through a group of pages is sent to each in turn.
+inline constexpr uintptr_t kPageBytes = 4096;
+inline constexpr uintptr_t kGroupPages = 8;
+inline constexpr int kPageGroupBytes = kGroupPages * kPageBytes;
+
+[[gnu::always_inline]] inline void prefetch_across_pages(const char* at) {
+  const uintptr_t offset = reinterpret_cast<uintptr_t>(at) % kPageGroupBytes;
+  const uintptr_t turn = offset / kCacheLineBytes;
+  const uintptr_t line = (turn % kGroupPages * kPageBytes) + (turn / kGroupPages * kCacheLineBytes);
+  __builtin_prefetch(at - offset + line, 0, 2);  // into the L2 cache
+}
+
 // Some rows by one panel, or by a few evenly spaced ones, over some of the units.
 struct Tile {
   Activations in;
@@ -42,8 +55,8 @@ struct TileKernels {
   std::array<std::array<Kernel, kMaxTilePanels + 1>, kMaxTileRows + 1> multiply;
 };
 
-// For the current target, which must have the arithmetic.
-const TileKernels& tile_kernels(Arithmetic arithmetic);
+// For the current target, which must have the arithmetic. `across_pages` is a hint.
+const TileKernels& tile_kernels(Arithmetic arithmetic, bool across_pages);
 
 // What tile_kernels() gives for the matrix instructions, or null.
 const TileKernels* amx_tile_kernels();

@@ -33,24 +33,14 @@ constexpr auto kShapes = [] {
   return all;
 }();
 
-// Fetches weights into the L2 cache. The processor looks ahead within each page on its own, so a
-// line from each of eight pages in turn comes half as fast again as one page after the other.
+// Keeps the pace that the tile asks for, and fetches no line twice.
 class Prefetcher {
  public:
-  static constexpr uintptr_t kPageBytes = 4096;
-  static constexpr uintptr_t kPages = 8;
-  static constexpr uintptr_t kGroupBytes = kPages * kPageBytes;
-
   explicit Prefetcher(const Tile& tile)
       : at_(tile.prefetch), end_(at_), step_(tile.prefetch_step * kUnit.vectors / 2) {}
 
   HWY_INLINE void fetch_for_one_side() {
-    for (end_ += step_; at_ < end_; at_ += kCacheLineBytes) {
-      const uintptr_t offset = reinterpret_cast<uintptr_t>(at_) % kGroupBytes;
-      const uintptr_t turn = offset / kCacheLineBytes;
-      const uintptr_t line = (turn % kPages * kPageBytes) + (turn / kPages * kCacheLineBytes);
-      _mm_prefetch(at_ - offset + line, _MM_HINT_T1);
-    }
+    for (end_ += step_; at_ < end_; at_ += kCacheLineBytes) prefetch_across_pages(at_);
   }
 
  private:
@@ -122,7 +112,7 @@ constexpr TileKernels kKernels = [] {
                          .band_rows = kMaxBandRows,
                          .slice_words = 192 * 1024,
                          .line_bytes = kCacheLineBytes,
-                         .prefetch_bytes = {0, Prefetcher::kGroupBytes}};
+                         .prefetch_bytes = {0, kPageGroupBytes}};
   for (int rows = 1; rows <= kMaxTileRows; ++rows) {
     kernels.multiply[rows][1] = rows > amx::kRows ? multiply_tile<true> : multiply_tile<false>;
   }

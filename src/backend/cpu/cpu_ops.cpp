@@ -306,7 +306,8 @@ class CpuOps final : public Ops {
                             .panels = weights_.panels(weights.outputs, gated),
                             .gated = gated,
                             .threads = pool_->threads(),
-                            .one_stream = target_.one_stream};
+                            .one_stream = target_.one_stream,
+                            .across_pages = target_.amx};
     pool_->for_ranges(matmul_pieces(product),
                       [&](int begin, int end, int /*thread*/) { matmul(product, begin, end); });
   }
